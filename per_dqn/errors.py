@@ -1,0 +1,34 @@
+"""Failures whose message tells the user everything, so the command line shows no traceback."""
+
+import importlib
+from types import ModuleType
+
+
+class PerDqnError(Exception):
+    """Base class."""
+
+
+class SettingsError(PerDqnError, ValueError):
+    """A setting is refused before any work is done."""
+
+
+class RunError(PerDqnError, RuntimeError):
+    """A run folder can't be read or written, or a run can't go on."""
+
+
+class NonFiniteError(RunError):
+    """An observation, reward, loss or weight is NaN or infinite."""
+
+
+def missing_extra(extra: str, purpose: str) -> SettingsError:
+    return SettingsError(
+        f"{purpose} needs the {extra} extra: pip install 'per-dqn[{extra}]' "
+        f"(in a clone: pip install -e '.[{extra}]')"
+    )
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise missing_extra(extra, purpose) from error

@@ -1,0 +1,95 @@
+"""How the project's Numba kernels are compiled and cached."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from filelock import FileLock, Timeout
+from llvmlite import ir
+from numba.core import cgutils, event
+from numba.extending import intrinsic
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Kernels never allocate, so they can do without reference counts on array views.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+# Sums may be reordered into vector lanes. The flags that assume finite values stay off.
+_REORDER = {"reassoc", "contract", "nsz"}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls, and keep the machine code on disk."""
+    try:
+        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:  # Neither the install nor the user's cache folder is writable.
+        return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def subroutine(function: Function) -> Function:
+    """Compile a function that only kernels call."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def vectorized(function: Function) -> Function:
+    """A subroutine whose floating-point sums may run in any order."""
+    compile_ = numba.njit(no_cpython_wrapper=True, fastmath=_REORDER, **_OPTIONS)
+    return cast(Function, compile_(function))
+
+
+@intrinsic
+def prefetch(_typing: Any, array: Any, offset: Any) -> Any:
+    """Start loading the cache line `offset` bytes into `array`. Harmless at any offset."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, args[0]).data
+        address = builder.gep(builder.bitcast(data, cgutils.voidptr_t), [args[1]])
+        flag = ir.IntType(32)
+        prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
+        hint = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
+        builder.call(hint, [address, flag(0), flag(3), flag(1)])
+
+    return numba.void(array, numba.int64), generate
+
+
+class _Announcer(event.Listener):
+    def __init__(self, announce: Callable[[str], None]) -> None:
+        self._announce = announce
+        self._said = False
+
+    def on_start(self, _event: event.Event) -> None:
+        if not self._said:
+            self._said = True
+            self._announce("Compiling kernels. This happens once; they are cached for later runs.")
+
+    def on_end(self, _event: event.Event) -> None:
+        pass
+
+
+class _TakeTurns(event.Listener):
+    """Lets one process compile while its siblings wait, and then find the result in the cache."""
+
+    def __init__(self) -> None:
+        path = Path(tempfile.gettempdir()) / f"per-dqn-compile-{Path.home().name}.lock"
+        self._lock = FileLock(path, timeout=60)
+
+    def on_start(self, _event: event.Event) -> None:
+        try:
+            self._lock.acquire(poll_interval=0.02)
+        except (Timeout, OSError):  # The lock only saves work, so go on without it.
+            self._lock.timeout = 0
+
+    def on_end(self, _event: event.Event) -> None:
+        self._lock.release()
+
+
+@contextlib.contextmanager
+def shared_compilation(announce: Callable[[str], None]) -> Iterator[None]:
+    """Within the block, say when kernels compile, and compile each in one process only."""
+    with (
+        event.install_listener("numba:compile", _Announcer(announce)),
+        event.install_listener("numba:compiler_lock", _TakeTurns()),
+    ):
+        yield

@@ -1,0 +1,288 @@
+"""The buffer: ids, stratified draws and importance weights, over any scheme and storage."""
+
+import copy
+import math
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from per_dqn.jit import kernel
+from per_dqn.replay.schemes import Proportional, Scheme, checked_scheme
+from per_dqn.replay.storage import FIELDS, Storage
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_BELOW_ONE = math.nextafter(1.0, 0.0)
+_BAD_ERROR, _BAD_ID = -1, -2
+
+
+class Batch(NamedTuple):
+    """Fresh arrays, one row a draw. The target of a row is `reward + discount * V(next_obs)`."""
+
+    obs: np.ndarray
+    action: np.ndarray
+    reward: np.ndarray
+    next_obs: np.ndarray
+    discount: np.ndarray
+    weights: np.ndarray
+    ids: np.ndarray
+
+
+class PrioritizedReplayBuffer:
+    """A ring of transitions that are drawn by priority.
+
+    The n-th transition ever added has id n, so an update that arrives after its item was
+    overwritten is recognised and dropped. With `update_every=K`, priorities are written back in
+    one batch at every K-th call of `update_priorities`. The buffer works on its own copies of
+    `scheme` and `storage`.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        scheme: Scheme | None = None,
+        seed: int | np.random.SeedSequence | None = None,
+        *,
+        storage: Storage | None = None,
+        update_every: int = 1,
+    ) -> None:
+        self.capacity = _count("capacity", capacity)
+        self.scheme = Proportional() if scheme is None else copy.deepcopy(checked_scheme(scheme))
+        self.scheme.allocate(self.capacity)
+        self._storage = Storage() if storage is None else copy.deepcopy(storage)
+        self._storage.allocate(self.capacity)
+        self._rng = np.random.default_rng(seed)
+        self._added = 0
+        self._update_every = _count("update_every", update_every)
+        self._held_back: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def __len__(self) -> int:
+        return min(self._added, self.capacity)
+
+    @property
+    def added(self) -> int:
+        """How many transitions were ever added, which is also the next id."""
+        return self._added
+
+    def add(
+        self, obs: ArrayLike, action: ArrayLike, reward: float, next_obs: ArrayLike, discount: float
+    ) -> int:
+        """Copy one transition in and return its id. `discount` is 0 after a terminal state."""
+        if type(reward) is not float or type(discount) is not float:
+            reward, discount = _number("reward", reward), _number("discount", discount)
+        if not (abs(reward) <= _FLOAT32_MAX and 0.0 <= discount <= 1.0):
+            raise _bad_reward_or_discount(reward, discount)
+        item = self._added
+        slot = item % self.capacity
+        self._storage.put(slot, obs, action, reward, next_obs, discount)
+        self.scheme.add(np.array((slot,)))
+        self._added = item + 1
+        return item
+
+    def extend(
+        self,
+        obs: ArrayLike,
+        action: ArrayLike,
+        reward: ArrayLike,
+        next_obs: ArrayLike,
+        discount: ArrayLike,
+        errors: ArrayLike | None = None,
+    ) -> np.ndarray:
+        """Add arrays of transitions, with their first TD errors if known, and return their ids."""
+        rewards, discounts = _vector("reward", reward), _vector("discount", discount)
+        columns = [np.asarray(column) for column in (obs, action, rewards, next_obs, discounts)]
+        count = len(rewards)
+        for name, column in zip(FIELDS, columns, strict=True):
+            if column.shape[:1] != (count,):
+                raise ValueError(f"{name} has shape {column.shape}, but there are {count} rewards")
+        valid = (abs(rewards) <= _FLOAT32_MAX) & (discounts >= 0.0) & (discounts <= 1.0)
+        if not valid.all():
+            raise _bad_reward_or_discount(rewards[~valid][0], discounts[~valid][0])
+        ids = np.arange(self._added, self._added + count)
+        first_errors = None if errors is None else self._resolve(ids, errors, self._added + count)
+        if not count:
+            return ids
+        self._storage.check(columns[0], columns[1], columns[3])
+        for start in range(0, count, self.capacity):
+            lap = slice(start, start + self.capacity)
+            slots = ids[lap] % self.capacity
+            self._storage.put_many(slots, *(column[lap] for column in columns))
+            self.scheme.add(slots)
+        self._added += count
+        if first_errors is not None:
+            self.scheme.update(*first_errors)
+        return ids
+
+    def sample(self, batch_size: int, beta: float = 0.4) -> Batch:
+        """Draw once from each of `batch_size` equal slices of the total priority."""
+        size = min(self._added, self.capacity)
+        if not size:
+            raise ValueError("cannot sample: the buffer is empty")
+        if type(batch_size) is not int or batch_size < 1:
+            batch_size = _count("batch_size", batch_size)
+        if not 0.0 <= beta <= 1.0:
+            raise ValueError(f"beta must be within 0 to 1, got {beta}")
+        points = self._rng.random(batch_size)
+        _stratify(points)
+        slots = self.scheme.draw(points, size)
+        probabilities = self.scheme.probabilities(slots, size)
+        weights, ids = np.empty(batch_size, np.float32), np.empty(batch_size, np.int64)
+        if not _weigh(slots, probabilities, float(beta), self._added, self.capacity, weights, ids):
+            raise ValueError(
+                f"{type(self.scheme).__name__} must draw one filled slot for each point, "
+                "with a probability above 0"
+            )
+        return Batch(*self._storage.get(slots), weights, ids)
+
+    def update_priorities(self, ids: ArrayLike, td_errors: ArrayLike) -> None:
+        """Give sampled items their new TD errors: signed or absolute, never squared or weighted."""
+        if type(ids) is not np.ndarray or ids.dtype != np.int64 or ids.ndim != 1:
+            ids = _ids(ids)
+        slots, errors = self._resolve(ids, td_errors, self._added)
+        if self._update_every > 1:
+            self._held_back.append((ids.copy(), _vector("td_errors", td_errors).copy()))
+            if len(self._held_back) < self._update_every:
+                return
+            all_ids, all_errors = map(np.concatenate, zip(*self._held_back, strict=True))
+            self._held_back = []
+            slots, errors = self._resolve(all_ids, all_errors, self._added)
+        self.scheme.update(slots, errors)
+
+    def probabilities(self, ids: ArrayLike | None = None) -> np.ndarray:
+        """The chance that one draw picks each of `ids`; by default of all items, oldest first."""
+        oldest = self._added - len(self)
+        ids = np.arange(oldest, self._added) if ids is None else _ids(ids)
+        if not len(ids):
+            return np.empty(0)
+        if ids.min() < oldest or ids.max() >= self._added:
+            raise ValueError(f"the buffer holds ids {oldest} to {self._added - 1} only")
+        return self.scheme.probabilities(ids % self.capacity, len(self))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Everything that later draws depend on. Large arrays are views, not copies."""
+        return {
+            "capacity": self.capacity,
+            "added": self._added,
+            "rng": self._rng.bit_generator.state,
+            "scheme": self.scheme.state_dict(),
+            "storage": self._storage.state_dict(len(self)),
+            "held_back": [{"ids": ids, "errors": errors} for ids, errors in self._held_back],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["capacity"] != self.capacity:
+            raise ValueError(f"the state is for capacity {state['capacity']}, not {self.capacity}")
+        self._added = state["added"]
+        self._rng.bit_generator.state = state["rng"]
+        self.scheme.allocate(self.capacity)
+        self.scheme.load_state_dict(state["scheme"])
+        self._storage.allocate(self.capacity)
+        self._storage.load_state_dict(state["storage"])
+        self._held_back = [(update["ids"], update["errors"]) for update in state["held_back"]]
+
+    def _resolve(
+        self, ids: np.ndarray, td_errors: Any, added: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The slots and absolute errors of those ids that are still in the buffer."""
+        td_errors, count = _vector("td_errors", td_errors), len(ids)
+        if len(td_errors) != count:
+            raise ValueError(f"got {count} ids but {len(td_errors)} TD errors")
+        slots, errors = np.empty(count, np.int64), np.empty(count)
+        live = _keep_live(ids, td_errors, added, self.capacity, slots, errors)
+        if live == count:
+            return slots, errors
+        if live == _BAD_ERROR:
+            bad = td_errors[~np.isfinite(td_errors)][0]
+            raise ValueError(f"TD errors must be finite, got {bad}; no priority was changed")
+        if live == _BAD_ID:
+            bad = ids[(ids < 0) | (ids >= added)][0]
+            raise ValueError(f"id {bad} was never issued; no priority was changed")
+        return slots[:live], errors[:live]
+
+
+@kernel
+def _stratify(points: np.ndarray) -> None:
+    for i in range(len(points)):
+        points[i] = min((i + points[i]) / len(points), _BELOW_ONE)
+
+
+@kernel
+def _weigh(
+    slots: np.ndarray,
+    probabilities: np.ndarray,
+    beta: float,
+    added: int,
+    capacity: int,
+    weights: np.ndarray,
+    ids: np.ndarray,
+) -> bool:
+    if len(slots) != len(ids) or len(probabilities) != len(ids):
+        return False
+    head, rarest = added % capacity, math.inf
+    for i, slot in enumerate(slots):
+        if not (0 <= slot < min(added, capacity) and 0.0 < probabilities[i] < math.inf):
+            return False
+        ids[i] = added - head + slot - (capacity if slot >= head else 0)
+        rarest = min(rarest, probabilities[i])
+    for i, probability in enumerate(probabilities):
+        # (N P)^-beta over its largest value in the batch; N cancels.
+        weights[i] = (rarest / probability) ** beta
+    return True
+
+
+@kernel
+def _keep_live(
+    ids: np.ndarray,
+    td_errors: np.ndarray,
+    added: int,
+    capacity: int,
+    slots: np.ndarray,
+    errors: np.ndarray,
+) -> int:
+    live, lap_start = 0, added - added % capacity
+    for i, item in enumerate(ids):
+        if not math.isfinite(td_errors[i]):
+            return _BAD_ERROR
+        if not 0 <= item < added:
+            return _BAD_ID
+        if item >= added - capacity:
+            slots[live] = item - lap_start + (capacity if item < lap_start else 0)
+            errors[live] = abs(td_errors[i])
+            live += 1
+    return live
+
+
+def _vector(name: str, values: Any) -> np.ndarray:
+    if hasattr(values, "detach"):  # A tensor, perhaps with a gradient or in half precision.
+        values = values.detach().double()
+    vector = np.asarray(values, np.float64)
+    if vector.ndim != 1:
+        raise ValueError(f"{name} must be one-dimensional, got shape {vector.shape}")
+    return vector
+
+
+def _ids(values: Any) -> np.ndarray:
+    ids = np.asarray(values)
+    if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
+        raise ValueError(f"ids must be integers in one dimension, got {ids.dtype} {ids.shape}")
+    return ids.astype(np.int64)
+
+
+def _number(name: str, value: Any) -> float:
+    if np.ndim(value):
+        raise ValueError(f"{name} must be one number, got shape {np.shape(value)}")
+    return float(value)
+
+
+def _count(name: str, value: Any) -> int:
+    count = int(value) if isinstance(value, float) and value.is_integer() else value
+    if not hasattr(count, "__index__") or count < 1:
+        raise ValueError(f"{name} must be a whole number of at least 1, got {value!r}")
+    return operator.index(count)
+
+
+def _bad_reward_or_discount(reward: float, discount: float) -> ValueError:
+    if not 0.0 <= discount <= 1.0:
+        return ValueError(f"discount must be within 0 to 1, got {discount}")
+    return ValueError(f"reward must be finite as a float32, got {reward}")
