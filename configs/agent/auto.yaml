@@ -1,0 +1,3 @@
+# DQN, unless the environment's actions turn out to be continuous: then SAC takes its place.
+defaults:
+  - dqn

@@ -1,0 +1,10 @@
+defaults:
+  - _actor_critic
+  - _self_
+
+name: td3
+kind: td3
+policy_delay: 2
+target_noise: 0.2
+target_noise_clip: 0.5
+exploration_noise: 0.1

@@ -1,0 +1,34 @@
+# @package _global_
+steps: 10_000_000
+
+preprocess:
+  frame_stack: 4
+  clip_rewards: true
+
+network:
+  hidden: [512]
+
+agent:
+  lr: 1e-4
+  lr_end: null
+  adam_eps: 1.5e-4
+  batch_size: 32
+  n_step: ${if:${agent.categorical},3,1}
+  target_every: 2000
+  epsilon_end: ${if:${agent.noisy},0.0,0.01}
+  epsilon_fraction: 0.1
+  v_min: -10.0
+  v_max: 10.0
+
+replay:
+  capacity: 1_000_000
+
+train:
+  learning_starts: 20_000
+  every: 4
+
+eval:
+  every: 250_000
+
+log:
+  every: 5000

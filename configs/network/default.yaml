@@ -1,0 +1,4 @@
+_target_: per_dqn.networks.Network
+hidden: [64, 64]
+dueling: false
+conv: null

@@ -1,0 +1,2 @@
+name: uniform
+_target_: per_dqn.replay.Uniform

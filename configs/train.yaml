@@ -1,0 +1,74 @@
+# Later entries win, and the command line wins over all. `python train.py --help` explains each key.
+defaults:
+  - _self_
+  - network: default
+  - agent: auto
+  - optional family: null # Picked from the environment: atari, minatar or pixels.
+  - optional env: CartPole-v1 # Any id works; a file in env/ is its preset.
+  - replay: proportional
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+env: ${hydra:runtime.choices.env}
+env_kwargs: {}
+num_envs: 1
+seed: 0
+steps: 100_000
+alpha: 0.6
+beta: 0.4
+beta_end: 1.0
+device: auto
+backend: auto
+threads: null
+run_dir: null
+resume: null
+# A preset says which actions it was tuned for, and is skipped where env_kwargs change them.
+tuned_for: null
+
+replay:
+  capacity: 100_000
+  uniform_mix: 0.0
+  update_every: 1
+
+preprocess:
+  scale_by_bounds: false
+  frame_stack: 1
+  clip_rewards: false
+
+atari:
+  sticky_actions: null
+  noop_max: 30
+  frame_skip: 4
+  life_loss_terminal: false
+
+train:
+  learning_starts: 1000
+  every: 1
+  updates: 1
+  horizon: null
+  precision: float32
+  compile: false
+
+eval:
+  every: 5000
+  episodes: 10
+  max_steps: null
+
+log:
+  every: 1000
+
+checkpoint:
+  every: null
+
+apex:
+  send_every: 100
+  refresh_every: 400
+  timeout: 600
+
+# Run folders are made only once the settings have passed, and not by Hydra.
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  job:
+    chdir: false

@@ -1,0 +1,1 @@
+"""The learning rules in plain PyTorch. They are the specification, and run on any device."""

@@ -1,0 +1,65 @@
+"""Adam with gradient clipping, as one fused call.
+
+`torch.optim` would spend over a second on imports, and more per step than a small update takes.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+BETA1, BETA2 = 0.9, 0.999
+CLIP_EPS = 1e-6  # As in torch.nn.utils.clip_grad_norm_.
+
+
+class Adam:
+    def __init__(self, parameters: Iterable[Tensor], eps: float, max_norm: float | None) -> None:
+        self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
+        self.means = [torch.zeros_like(parameter) for parameter in self.parameters]
+        self.squares = [torch.zeros_like(parameter) for parameter in self.parameters]
+        self.count = 0
+        self._eps, self._max_norm = eps, max_norm
+        self._step = torch.zeros((), device=self.parameters[0].device)
+
+    def minimize(self, loss: Tensor, lr: float) -> None:
+        """One step down the gradient, for this optimiser's parameters alone."""
+        for parameter in self.parameters:
+            parameter.grad = None
+        loss.backward(inputs=self.parameters)
+        self.count += 1
+        rows = zip(self.parameters, self.means, self.squares, strict=True)
+        used = [(weight, weight.grad, *rest) for weight, *rest in rows if weight.grad is not None]
+        weights, gradients, means, squares = zip(*used, strict=True)
+        with torch.no_grad():
+            torch._fused_adam_(
+                weights,
+                gradients,
+                means,
+                squares,
+                [],
+                [self._step.fill_(self.count)] * len(used),
+                lr=lr,
+                beta1=BETA1,
+                beta2=BETA2,
+                weight_decay=0.0,
+                eps=self._eps,
+                amsgrad=False,
+                maximize=False,
+                grad_scale=self._divisor(gradients),
+            )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"count": self.count, "means": self.means, "squares": self.squares}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.count = state["count"]
+        for name in ("means", "squares"):
+            for moment, stored in zip(getattr(self, name), state[name], strict=True):
+                moment.copy_(torch.as_tensor(stored))
+
+    def _divisor(self, gradients: tuple[Tensor, ...]) -> Tensor | None:
+        if self._max_norm is None:
+            return None
+        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        return norm.add_(CLIP_EPS).div_(self._max_norm).clamp_(min=1.0)

@@ -1,0 +1,96 @@
+"""How agents act while they collect."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+Act = Callable[[Sequence[np.ndarray]], list[Any]]
+
+_LONGEST_HOLD = 1000  # Zipf's tail is heavy enough to swallow a whole run.
+
+
+class Explorer:
+    """Picks one action for each environment."""
+
+    def __init__(self, seed: Any) -> None:
+        self._rng = np.random.default_rng(seed)
+
+    def act(self, observations: Sequence[np.ndarray], step: int) -> list[Any]:
+        raise NotImplementedError
+
+    def episode_ended(self, env_index: int) -> None:
+        pass
+
+    def metrics(self, step: int) -> dict[str, float]:
+        return {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rng": self._rng.bit_generator.state}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._rng.bit_generator.state = state["rng"]
+
+
+class EpsilonGreedy(Explorer):
+    """With `hold_zipf`, a random action is held for a while (Dabney et al., 2021).
+
+    That reaches states which independent random actions almost never do.
+    """
+
+    def __init__(
+        self,
+        greedy: Act,
+        action_count: int,
+        epsilon: Callable[[int], float],
+        hold_zipf: float | None,
+        num_envs: int,
+        seed: Any,
+    ) -> None:
+        super().__init__(seed)
+        self._greedy, self._action_count = greedy, action_count
+        self._epsilon, self._hold_zipf = epsilon, hold_zipf
+        self._held = [0] * num_envs
+        self._steps_left = [0] * num_envs
+
+    def act(self, observations: Sequence[np.ndarray], step: int) -> list[Any]:
+        epsilon, rng, steps_left = self._epsilon(step), self._rng, self._steps_left
+        for i, left in enumerate(steps_left):
+            if not left and rng.random() < epsilon:
+                self._held[i] = int(rng.random() * self._action_count)
+                steps_left[i] = self._duration()
+        actions = self._held.copy() if all(steps_left) else self._greedy(observations)
+        for i, left in enumerate(steps_left):
+            if left:
+                actions[i], steps_left[i] = self._held[i], left - 1
+        return actions
+
+    def episode_ended(self, env_index: int) -> None:
+        self._steps_left[env_index] = 0
+
+    def metrics(self, step: int) -> dict[str, float]:
+        return {"train/epsilon": self._epsilon(step)}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "held": self._held, "steps_left": self._steps_left}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._held, self._steps_left = list(state["held"]), list(state["steps_left"])
+
+    def _duration(self) -> int:
+        return min(int(self._rng.zipf(self._hold_zipf)), _LONGEST_HOLD) if self._hold_zipf else 1
+
+
+class RandomThenNoisy(Explorer):
+    """Uniform actions until learning starts, then the actor's own noisy ones."""
+
+    def __init__(self, noisy: Act, action_size: int, random_steps: int, seed: Any) -> None:
+        super().__init__(seed)
+        self._noisy, self._action_size, self._random_steps = noisy, action_size, random_steps
+
+    def act(self, observations: Sequence[np.ndarray], step: int) -> list[Any]:
+        if step > self._random_steps:
+            return self._noisy(observations)
+        shape = len(observations), self._action_size
+        return list(self._rng.uniform(-1, 1, shape).astype(np.float32))

@@ -1,0 +1,49 @@
+"""The equations, as pure functions of tensors."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def td_losses(values: Tensor, targets: Tensor, loss: str, huber_delta: float) -> Tensor:
+    """One loss per sample."""
+    if loss == "mse":
+        return functional.mse_loss(values, targets, reduction="none")
+    return functional.huber_loss(values, targets, reduction="none", delta=huber_delta)
+
+
+def weighted_mean(losses: Tensor, weights: Tensor) -> Tensor:
+    """The importance-weighted loss. A dot product refuses shapes that would broadcast."""
+    return torch.dot(losses, weights) / len(weights)
+
+
+def reducible_loss(online_losses: Tensor, target_losses: Tensor) -> Tensor:
+    """ReLo: what the target network gets wrong as well is likely noise, and does not count."""
+    return (online_losses - target_losses).clamp(min=0)
+
+
+def project(returns: Tensor, probabilities: Tensor, v_min: float, v_max: float) -> Tensor:
+    """Share each return's probability between its two nearest atoms. Both are [batch, atoms]."""
+    last = returns.shape[1] - 1
+    position = ((returns - v_min) * (last / (v_max - v_min))).clamp(0, last)
+    lower = position.floor().clamp(max=last - 1)
+    upper_share = probabilities * (position - lower)
+    index = lower.long()
+    projected = torch.zeros_like(probabilities).scatter_add_(1, index, probabilities - upper_share)
+    return projected.scatter_add_(1, index + 1, upper_share)
+
+
+def kl_divergence(targets: Tensor, logits: Tensor) -> Tensor:
+    """KL(targets || softmax(logits)) per sample. Unlike cross-entropy, it is 0 at a perfect fit."""
+    return functional.kl_div(logits.log_softmax(1), targets, reduction="none").sum(1)
+
+
+def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """The action tanh(mean + std * noise), and its log density."""
+    raw = torch.addcmul(mean, log_std.exp(), noise)
+    log_gaussian = (-0.5 * noise.square() - 0.5 * math.log(2 * math.pi)) - log_std
+    # log(1 - tanh(raw)^2), in a form that stays finite where tanh saturates.
+    log_slope = 2 * (math.log(2) - raw - functional.softplus(-2 * raw))
+    return raw.tanh(), (log_gaussian - log_slope).sum(1)

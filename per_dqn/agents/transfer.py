@@ -1,0 +1,42 @@
+"""A batch's way to the device."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from per_dqn.replay import Batch
+
+_ALIGNMENT = 64
+
+
+class Tensors(NamedTuple):
+    obs: Tensor
+    action: Tensor
+    reward: Tensor
+    next_obs: Tensor
+    discount: Tensor
+    weights: Tensor
+
+
+def upload(batch: Batch, device: torch.device) -> Tensors:
+    tensors = [torch.from_numpy(array) for array in batch[:6]]
+    return Tensors(*(tensors if device.type == "cpu" else in_one_transfer(tensors, device)))
+
+
+def in_one_transfer(tensors: list[Tensor], device: torch.device) -> list[Tensor]:
+    """Pack the tensors into one pinned block, send it, and return views of it. Bytes stay bytes."""
+    ends = np.cumsum([-(-tensor.nbytes // _ALIGNMENT) * _ALIGNMENT for tensor in tensors]).tolist()
+
+    def views(block: Tensor) -> list[Tensor]:
+        return [
+            block[start : start + tensor.nbytes].view(tensor.dtype).view(tensor.shape)
+            for start, tensor in zip([0, *ends], tensors, strict=False)
+        ]
+
+    # torch caches pinned blocks, and reuses one only after its copy has finished.
+    block = torch.empty(ends[-1], dtype=torch.uint8, pin_memory=device.type == "cuda")
+    for view, tensor in zip(views(block), tensors, strict=True):
+        view.copy_(tensor)
+    return views(block.to(device, non_blocking=True))

@@ -1,0 +1,1 @@
+"""Statistics and the comparison report. This package only reads run folders."""

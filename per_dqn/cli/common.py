@@ -1,0 +1,52 @@
+"""What the commands share."""
+
+import argparse
+import functools
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from per_dqn.errors import PerDqnError, SettingsError
+
+
+def command(main: Callable[[], None]) -> Callable[[], None]:
+    """Our own errors end in a message. Any other keeps its traceback."""
+
+    @functools.wraps(main)
+    def guarded() -> None:
+        # So that `env=module:Id` and `_target_` find the user's files, however we were started.
+        sys.path.append(os.getcwd())
+        try:
+            main()
+        except PerDqnError as error:
+            print(f"error: {error}", file=sys.stderr)
+            sys.exit(2 if isinstance(error, SettingsError) else 1)
+        except KeyboardInterrupt:
+            sys.exit(130)
+
+    return guarded
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise SettingsError(f"{message}; see --help")
+
+    def add_config_arguments(self) -> None:
+        self.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
+        self.add_argument("--config-name", "-cn", default="train", help="the config to start from")
+        self.add_argument("--config-dir", "-cd", help="a folder with configs of your own")
+
+
+def count(text: str) -> int:
+    number = float(text)
+    if not number.is_integer() or number < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, got {text}")
+    return int(number)
+
+
+def program() -> str:
+    """How the user started us."""
+    script = sys.argv[0]
+    return f"python {script}" if script.endswith(".py") else Path(script).name

@@ -1,0 +1,1 @@
+"""Ape-X: the same parts, with actors in other processes."""

@@ -1,0 +1,1 @@
+"""Making environments, and translating their observations and actions."""

@@ -1,0 +1,85 @@
+"""Choices that depend on the machine: device, threads and memory."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+import torch
+
+from per_dqn.config import Settings
+from per_dqn.envs.spaces import Actions, ImageObservations, Observations
+from per_dqn.errors import SettingsError
+
+_LARGE_IMAGE = 48 * 48
+# Multiply-adds in one forward pass of a batch. Below this a GPU only waits for its launches.
+_WORTH_A_GPU = 100_000_000
+_SCHEME_BYTES = 80
+
+
+def device_exists(name: str) -> bool:
+    return (
+        not name.startswith("cuda") or (torch.device(name).index or 0) < torch.cuda.device_count()
+    )
+
+
+def pick_device(settings: Settings, observations: Observations) -> torch.device:
+    if not device_exists(settings.device):
+        count = torch.cuda.device_count()
+        raise SettingsError(
+            f"device={settings.device} is not there: torch sees {count} CUDA devices; use device=cpu"
+        )
+    if settings.device != "auto":
+        return torch.device(settings.device)
+    wanted = settings.backend != "fused" and _is_heavy(settings, observations)
+    return torch.device("cuda" if wanted and torch.cuda.is_available() else "cpu")
+
+
+@contextlib.contextmanager
+def torch_set_up(settings: Settings, observations: Observations) -> Iterator[None]:
+    """Set threads and the random stream for one run, and give the caller theirs back after it."""
+    threads = torch.get_num_threads()
+    # On small products, threads cost more than they bring.
+    torch.set_num_threads(settings.threads or (threads if _is_heavy(settings, observations) else 1))
+    torch.set_flush_denormal(True)  # Adam's moments decay into denormals behind dead units.
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(threads)
+
+
+def check_memory(settings: Settings, observations: Observations, actions: Actions) -> None:
+    obs_bytes = math.prod(observations.shape) * observations.dtype.itemsize
+    if isinstance(observations, ImageObservations):  # One new frame, and references to the rest.
+        obs_bytes = obs_bytes // settings.preprocess.frame_stack + 16 * observations.shape[0]
+    else:
+        obs_bytes *= 2
+    item_bytes = obs_bytes + actions.blank.nbytes + 8 + _SCHEME_BYTES
+    present = _memory_limit()
+    for key, count in {
+        "replay.capacity": settings.replay.capacity,
+        "agent.batch_size": settings.agent.batch_size,
+    }.items():
+        if count * item_bytes > present:
+            raise SettingsError(
+                f"{key}={count} needs {count * item_bytes / 1e9:,.1f} GB, but this machine has "
+                f"{present / 1e9:,.1f} GB of memory; lower it"
+            )
+
+
+def _memory_limit() -> int:
+    limit = psutil.virtual_memory().total
+    with contextlib.suppress(OSError, ValueError):  # A container may be allowed less.
+        limit = min(limit, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return limit
+
+
+def _is_heavy(settings: Settings, observations: Observations) -> bool:
+    if isinstance(observations, ImageObservations):
+        return math.prod(observations.shape[1:]) >= _LARGE_IMAGE
+    widths = [observations.shape[0], *settings.network.hidden]
+    weights = sum(a * b for a, b in zip(widths, widths[1:], strict=False))
+    return weights * settings.agent.batch_size >= _WORTH_A_GPU

@@ -1,0 +1,78 @@
+"""Building blocks."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class ToFloat(nn.Module):
+    """Turns stored bytes into the network's input, on the network's device."""
+
+    def __init__(self, gain: float = 1.0, channels_last: bool = False) -> None:
+        super().__init__()
+        self.gain, self.channels_last = gain, channels_last
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.channels_last and not torch.compiler.is_exporting():
+            x = x.contiguous(memory_format=torch.channels_last)  # Cheapest while still bytes.
+        return x.float() if self.gain == 1.0 else x.to(torch.float32, copy=True).mul_(self.gain)
+
+
+class NoisyLinear(nn.Module):
+    """A linear layer with learned, factorised Gaussian noise (Fortunato et al., 2018).
+
+    Each call draws new noise. `noisy` is apart from `training`, because acting needs the noise
+    but not a user's dropout or batch statistics.
+    """
+
+    def __init__(self, inputs: int, outputs: int, std: float) -> None:
+        super().__init__()
+        bound = 1 / math.sqrt(inputs)
+        self.weight = nn.Parameter(torch.empty(outputs, inputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(outputs).uniform_(-bound, bound))
+        self.weight_std = nn.Parameter(torch.full((outputs, inputs), std * bound))
+        self.bias_std = nn.Parameter(torch.full((outputs,), std * bound))
+        self.noisy = True
+
+    def forward(self, x: Tensor) -> Tensor:
+        mean = functional.linear(x, self.weight, self.bias)
+        if not self.noisy:
+            return mean
+        noise = torch.randn(sum(self.weight.shape), device=x.device)
+        noise = noise.abs().sqrt_().copysign_(noise)
+        outputs = len(self.weight)
+        # Equal to adding std * outer(noise out, noise in) to the weights, without forming it.
+        spread = functional.linear(x * noise[outputs:], self.weight_std, self.bias_std)
+        return torch.addcmul(mean, spread, noise[:outputs])
+
+
+def set_noise(network: nn.Module, noisy: bool) -> None:
+    for module in network.modules():
+        if isinstance(module, NoisyLinear):
+            module.noisy = noisy
+
+
+class Dueling(nn.Module):
+    """Q = V + A - mean(A), for each atom of the value."""
+
+    def __init__(self, value: nn.Module, advantage: nn.Module) -> None:
+        super().__init__()
+        self.value, self.advantage = value, advantage
+
+    def forward(self, x: Tensor) -> Tensor:
+        value = self.value(x).unsqueeze(1)  # [batch, 1, atoms]
+        advantage = self.advantage(x).unflatten(1, (-1, value.shape[2]))  # [batch, actions, atoms]
+        return (advantage + (value - advantage.mean(1, keepdim=True))).flatten(1)
+
+
+class Critic(nn.Module):
+    """Q(obs, action) for continuous actions."""
+
+    def __init__(self, encoder: nn.Module, head: nn.Module) -> None:
+        super().__init__()
+        self.encoder, self.head = encoder, head
+
+    def forward(self, obs: Tensor, action: Tensor) -> Tensor:
+        return self.head(torch.cat([self.encoder(obs), action], 1)).squeeze(1)

@@ -1,0 +1,1 @@
+"""The run folder: its config, curves, checkpoints, policies and summary."""

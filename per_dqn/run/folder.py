@@ -1,0 +1,153 @@
+"""The files of one run."""
+
+import contextlib
+import itertools
+import json
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from per_dqn.config import Settings, validate
+from per_dqn.errors import RunError, SettingsError
+from per_dqn.run.archive import (
+    FORMAT,
+    DamagedError,
+    atomic_file,
+    check_format,
+    read_archive,
+    write_archive,
+    writing,
+)
+
+_OWN_FILES = "config.yaml", "summary.json", "metrics.csv", "checkpoints", "policies"
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.config_file = self.path / "config.yaml"
+        self.summary_file = self.path / "summary.json"
+        self.metrics_file = self.path / "metrics.csv"
+        self.failure_file = self.path / "failure.txt"
+        self._checkpoint_dir = self.path / "checkpoints"
+
+    @classmethod
+    def under(cls, parent: Path, label: str) -> "RunFolder":
+        """Claim a new folder. `mkdir` is atomic, so runs that start together get one each."""
+        name = f"{safe_name(label)}-{time.strftime('%Y%m%d-%H%M%S')}"
+        with writing(parent):
+            parent.mkdir(parents=True, exist_ok=True)
+            for number in itertools.count(1):
+                path = parent / (name if number == 1 else f"{name}-{number}")
+                with contextlib.suppress(FileExistsError):
+                    path.mkdir()
+                    break
+        return cls(path)
+
+    def holds_run(self) -> bool:
+        return self.config_file.is_file()
+
+    def check_unused(self) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise SettingsError(f"run_dir={self.path} is a file; name a new folder")
+        if any((self.path / name).exists() for name in _OWN_FILES):
+            raise SettingsError(
+                f"run_dir={self.path} already holds a run; name a new folder, or use resume="
+            )
+
+    @contextlib.contextmanager
+    def locked(self, wait: float = 0) -> Iterator[None]:
+        """Own the folder. The system lets go of the lock however the process ends."""
+        lock = FileLock(self.path / ".lock", timeout=wait)
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except Timeout:
+                raise RunError(f"{self.path} is in use by another process") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def write_settings(self, settings: Settings) -> None:
+        values = {"format": FORMAT, **settings.as_dict()}
+        with atomic_file(self.config_file) as file:
+            yaml.safe_dump(values, file, encoding="utf-8", allow_unicode=True, sort_keys=False)
+
+    def read_settings(self) -> Settings:
+        """The stored config, read as plain data: nothing in it is interpolated."""
+        if not self.holds_run():
+            inner = next(self.path.glob("*/config.yaml"), None)
+            hint = f"did you mean {inner.parent}?" if inner else "name a folder with a config.yaml"
+            raise SettingsError(f"{self.path} holds no run; {hint}")
+        try:
+            values = yaml.safe_load(self.config_file.read_bytes())
+        except yaml.YAMLError as error:
+            raise DamagedError(f"{self.config_file} is not valid YAML") from error
+        if not isinstance(values, dict) or "format" not in values:
+            raise SettingsError(f"{self.path} holds no run: its config.yaml is not a run's")
+        check_format(values.pop("format"), self.path)
+        return validate(values)
+
+    def write_summary(self, summary: Mapping[str, Any]) -> None:
+        with atomic_file(self.summary_file) as file:
+            file.write(json.dumps(summary, indent=2).encode() + b"\n")
+
+    def read_summary(self) -> dict[str, Any] | None:
+        """The summary, which only a finished run has."""
+        try:
+            return json.loads(self.summary_file.read_bytes())
+        except (FileNotFoundError, ValueError):  # A damaged one is rebuilt from the checkpoint.
+            return None
+
+    def policy_file(self, which: str) -> Path:
+        return self.path / "policies" / f"{which}.npz"
+
+    def write_policy(self, which: str, policy: Mapping[str, Any]) -> None:
+        self._write(self.policy_file(which), policy)
+
+    def checkpoints(self) -> list[Path]:
+        """Oldest first."""
+        return sorted(self._checkpoint_dir.glob("step-*.npz"))
+
+    def write_checkpoint(self, step: int, state: Mapping[str, Any]) -> None:
+        self._write(self._checkpoint_dir / f"step-{step:012d}.npz", state)
+        for outdated in [*self.checkpoints()[:-2], *self._checkpoint_dir.glob("*.partial")]:
+            outdated.unlink()
+
+    def restore(self, load: Callable[[dict[str, Any]], None], warn: Callable[[str], None]) -> bool:
+        """Hand the newest sound checkpoint to `load`. False if the run has none yet."""
+        damaged: dict[Path, DamagedError] = {}
+        for path in reversed(self.checkpoints()):
+            try:
+                with read_archive(path) as state:
+                    load(state)
+            except DamagedError as error:
+                damaged[path] = error
+                continue
+            for bad, problem in damaged.items():
+                warn(f"{problem}; using the previous checkpoint, {path.name}")
+                bad.replace(bad.with_suffix(".damaged"))
+            return True
+        if damaged:
+            raise DamagedError(
+                f"{next(iter(damaged.values()))}, and there is no sound checkpoint before it. "
+                f"Delete {self._checkpoint_dir} to train this run again from the start."
+            )
+        return False
+
+    def _write(self, path: Path, state: Mapping[str, Any]) -> None:
+        with writing(path):
+            path.parent.mkdir(exist_ok=True)
+        write_archive(path, state)
+
+
+def safe_name(text: str) -> str:
+    """Text as one short path component."""
+    return re.sub(r"[^\w.=,+-]+", "_", text).encode()[:100].decode(errors="ignore").lstrip(".")

@@ -1,0 +1,1 @@
+"""The loop, and what it calls: collection, schedules, evaluation and monitoring."""

@@ -1,0 +1,54 @@
+"""What the curves show of learning and of replay."""
+
+import numpy as np
+
+from per_dqn.replay import PrioritizedReplayBuffer
+from per_dqn.training.loop import Trainer
+
+_HISTOGRAM_ITEMS = 2048
+
+
+def scalars(trainer: Trainer) -> dict[str, float]:
+    """The schedules now, and means over the last few updates."""
+    step = trainer.step
+    values = {
+        "replay/beta": trainer.beta.at(step),
+        "replay/size": len(trainer.replay),
+        "train/learning_rate": trainer.lr.at(step),
+        **trainer.collector.metrics(step),
+    }
+    if trainer.recent_updates:
+        ids, weights, errors, added, loss, value = map(
+            np.array, zip(*trainer.recent_updates, strict=True)
+        )
+        values |= {
+            "train/loss": loss.mean(),
+            "train/q_value": value.mean(),
+            "train/td_error": errors.mean(),
+            "replay/effective_sample_size": effective_sample_size(weights).mean(),
+            "replay/mean_weight": weights.mean(),
+            "replay/sample_age": (added[:, None] - 1 - ids).mean(),
+        }
+    return values
+
+
+def histograms(trainer: Trainer) -> dict[str, np.ndarray]:
+    if not trainer.recent_updates:
+        return {}
+    return {
+        "replay/priorities": _log_priorities(trainer.replay),
+        "replay/weights": np.concatenate([update[1] for update in trainer.recent_updates]),
+    }
+
+
+def effective_sample_size(weights: np.ndarray) -> np.ndarray:
+    """Kish's measure for each batch, as a share of it: 1 when all weights are equal."""
+    weights = weights.astype(float)
+    return weights.mean(-1) ** 2 / np.square(weights).mean(-1)
+
+
+def _log_priorities(replay: PrioritizedReplayBuffer) -> np.ndarray:
+    """log10 of how much likelier items are than under uniform replay, across the buffer."""
+    size = len(replay)
+    ids = np.arange(replay.added - size, replay.added, -(-size // _HISTOGRAM_ITEMS))
+    return np.log10(np.maximum(replay.probabilities(ids) * size, 1e-12))

@@ -1,0 +1,80 @@
+"""The training loop, the same for every agent, scheme and backend."""
+
+from collections import deque
+from typing import Any, Protocol
+
+import torch
+
+from per_dqn.agents.learner import Learner
+from per_dqn.config import Settings
+from per_dqn.replay import PrioritizedReplayBuffer
+from per_dqn.training.collector import Source
+from per_dqn.training.schedules import Linear
+
+
+class Watcher(Protocol):
+    next_step: int
+
+    def visit(self, step: int) -> None: ...
+
+
+class Trainer:
+    def __init__(
+        self,
+        settings: Settings,
+        collector: Source,
+        replay: PrioritizedReplayBuffer,
+        learner: Learner,
+    ) -> None:
+        self.settings = settings
+        self.collector, self.replay, self.learner = collector, replay, learner
+        agent, horizon = settings.agent, settings.horizon
+        self.beta = Linear(settings.beta, settings.beta_end, horizon)
+        self.lr = Linear(agent.lr, agent.lr if agent.lr_end is None else agent.lr_end, horizon)
+        self.step = 0
+        self.recent_updates: deque[tuple[Any, ...]] = deque(maxlen=32)  # For the curves.
+
+    def run(self, watcher: Watcher) -> None:
+        """Train to the last step. The watcher logs, evaluates and saves when it is due."""
+        collector, schedule = self.collector, self.settings.train
+        starts, every, updates = schedule.learning_starts, schedule.every, range(schedule.updates)
+        batch_size = self.settings.agent.batch_size
+        for step in range(self.step + 1, self.settings.steps + 1):
+            self.step = step
+            collector.step(step)
+            if step > starts and step % every == 0 and self.replay.added:
+                for _ in updates:
+                    self.learn(batch_size, step)
+            if step >= watcher.next_step:
+                watcher.visit(step)
+
+    def learn(self, batch_size: int, step: int) -> None:
+        replay, learner = self.replay, self.learner
+        batch = replay.sample(batch_size, beta=self.beta.at(step))
+        td_errors = learner.update(batch, lr=self.lr.at(step))  # Weighted by batch.weights.
+        replay.update_priorities(batch.ids, td_errors)
+        self.recent_updates.append(
+            (batch.ids, batch.weights, td_errors, replay.added, learner.loss, learner.mean_value)
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        device = self.learner.device
+        return {
+            "step": self.step,
+            "collector": self.collector.state_dict(),
+            "replay": self.replay.state_dict(),
+            "learner": self.learner.state_dict(),
+            "torch_rng": torch.get_rng_state(),
+            "cuda_rng": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> list[str]:
+        """Returns what the user should be warned of."""
+        self.step = state["step"]
+        self.replay.load_state_dict(state["replay"])
+        self.learner.load_state_dict(state["learner"])
+        warnings = self.collector.load_state_dict(state["collector"])
+        torch.set_rng_state(torch.as_tensor(state["torch_rng"]))
+        if self.learner.device.type == "cuda" and state["cuda_rng"] is not None:
+            torch.cuda.set_rng_state(torch.as_tensor(state["cuda_rng"]), self.learner.device)
+        return warnings
