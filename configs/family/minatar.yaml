@@ -1,14 +1,15 @@
 # @package _global_
 steps: 1_000_000
+num_envs: 8 # One forward pass then serves eight steps.
 
 network:
   conv: [[16, 3, 1]]
   hidden: [128]
 
 agent:
-  lr: 5e-4
+  lr: 1e-3
   batch_size: 32
-  target_every: 500
+  target_every: 250
   epsilon_end: ${if:${agent.noisy},0.0,0.1}
   epsilon_fraction: 0.1
   v_min: 0.0
@@ -16,7 +17,7 @@ agent:
 
 train:
   learning_starts: 5000
-  every: 4
+  every: 8
 
 eval:
   every: 100_000

@@ -16,7 +16,8 @@ class ToFloat(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.channels_last and not torch.compiler.is_exporting():
-            x = x.contiguous(memory_format=torch.channels_last)  # Cheapest while still bytes.
+            # Cheapest while still bytes, and as a stack: twice as fast as `contiguous`.
+            x = torch.stack(x.unbind(1), 3).permute(0, 3, 1, 2)
         return x.float() if self.gain == 1.0 else x.to(torch.float32, copy=True).mul_(self.gain)
 
 
