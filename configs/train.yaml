@@ -63,12 +63,15 @@ checkpoint:
 apex:
   send_every: 100
   refresh_every: 400
-  timeout: 600
+  timeout: 1800
 
 # Run folders are made only once the settings have passed, and not by Hydra.
 hydra:
   output_subdir: null
   run:
     dir: .
+  sweep:
+    dir: .
+    subdir: ""
   job:
     chdir: false

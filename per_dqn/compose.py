@@ -6,7 +6,7 @@ the preset, the family and the agent for the second.
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.core.plugins import Plugins
@@ -27,12 +28,12 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from per_dqn import request
 from per_dqn.config import Settings, flatten, unknown_key, validate
 from per_dqn.envs import arcade
 from per_dqn.envs.make import find_spec, make_plain
 from per_dqn.envs.spaces import actions_for, is_image, observations_for
 from per_dqn.errors import SettingsError, missing_extra
+from per_dqn.request import Request, fresh, resumed
 
 _PACKAGE = Path(__file__).resolve().parent
 # A wheel carries the configs inside the package, and a clone beside it.
@@ -48,33 +49,40 @@ class Composer:
     config_name: str = "train"
     config_dir: str | None = None
 
-    def request(self, overrides: Sequence[str]) -> request.Request:
+    def request(
+        self,
+        overrides: Sequence[str],
+        new_run: Callable[[Settings, str | None], Request] = fresh,
+    ) -> Request:
         overrides, paths = split_paths(overrides)
         if "resume" not in paths:
             settings, in_config = self._compose(overrides)
             paths = in_config | paths
             if "resume" not in paths:
-                return request.fresh(settings, paths.get("run_dir"))
+                return new_run(settings, paths.get("run_dir"))
         if "run_dir" in paths and Path(paths["run_dir"]) != Path(paths["resume"]):
             raise SettingsError("run_dir can't apply to a resumed run, which stays in its folder")
         changes = {override.key_or_group: override.value() for override in parse(overrides)}
-        return request.resumed(paths["resume"], flatten(changes))
+        return resumed(paths["resume"], flatten(changes))
 
     def settings(self, overrides: Sequence[str]) -> Settings:
         return self._compose(overrides)[0]
 
     def config(self, overrides: Sequence[str], mode: RunMode = RunMode.RUN) -> DictConfig:
         """One pass of Hydra, its own section included."""
-        set_up_hydra()
+        loader = ConfigLoaderImpl(self.search_path())
+        with explained_hydra_errors():
+            return loader.load_configuration(self.config_name, list(overrides), mode, False)
+
+    def search_path(self) -> ConfigSearchPath:
+        _set_up_hydra()
         search_path = create_config_search_path(f"file://{CONFIG_DIR}")
         if self.config_dir is not None:
             if not Path(self.config_dir).is_dir():
                 raise SettingsError(f"--config-dir {self.config_dir} is not a folder")
             # Searched first, so that a user's preset takes the place of ours.
             search_path.prepend("command-line", f"file://{Path(self.config_dir).resolve()}")
-        loader = ConfigLoaderImpl(search_path)
-        with explained_hydra_errors():
-            return loader.load_configuration(self.config_name, list(overrides), mode, False)
+        return search_path
 
     def _compose(self, overrides: Sequence[str]) -> tuple[Settings, dict[str, str]]:
         parsed = parse(overrides)
@@ -162,7 +170,7 @@ def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
-def set_up_hydra() -> None:
+def _set_up_hydra() -> None:
     Plugins.instance()  # Registers Hydra's own file source, which ours must then replace.
     SourcesRegistry.instance().types["file"] = _FileSource
     if version.getbase() is None or not version.base_at_least("1.3"):

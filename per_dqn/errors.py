@@ -20,6 +20,10 @@ class NonFiniteError(RunError):
     """An observation, reward, loss or weight is NaN or infinite."""
 
 
+class PeerLostError(RunError):
+    """Another process of a distributed run has gone."""
+
+
 def missing_extra(extra: str, purpose: str) -> SettingsError:
     return SettingsError(
         f"{purpose} needs the {extra} extra: pip install 'per-dqn[{extra}]' "

@@ -109,7 +109,8 @@ def run(
         console.say(f"Backend: {learner.backend} ({reason})")
         if request.resumes:
             _restore(monitor, trainer, folder, console)
-        folder.summary_file.unlink(missing_ok=True)
+        for outdated in folder.summary_file, folder.failure_file:
+            outdated.unlink(missing_ok=True)
         folder.write_settings(settings)
         monitor.run()
         summary = _summary(trainer, monitor, env.spec and env.spec.reward_threshold)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from per_dqn.errors import PerDqnError, SettingsError
+from per_dqn.run.archive import writing
 
 
 def command(main: Callable[[], None]) -> Callable[[], None]:
@@ -37,6 +38,20 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
         self.add_argument("--config-name", "-cn", default="train", help="the config to start from")
         self.add_argument("--config-dir", "-cd", help="a folder with configs of your own")
+
+    def add_policy_arguments(self) -> None:
+        self.add_argument("run", help="the run's folder")
+        self.add_argument("--which", choices=["best", "last"], default="best", help="default: best")
+
+
+def output_file(path: Path) -> Path:
+    """The path, with its folder made."""
+    path = path.expanduser()
+    if path.is_dir():
+        raise SettingsError(f"{path} is a folder; name a file")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    return path
 
 
 def count(text: str) -> int:

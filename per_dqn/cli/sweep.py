@@ -1,0 +1,138 @@
+"""`--multirun`: a grid of runs, or a search by one of Hydra's sweepers."""
+
+import contextlib
+import shlex
+import statistics
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from per_dqn import launch
+from per_dqn.compose import Composer, split_paths
+from per_dqn.errors import RunError, SettingsError
+from per_dqn.launch import Job
+from per_dqn.request import fresh_or_resumed
+from per_dqn.run.folder import RunFolder, safe_name
+from per_dqn.training.console import Console
+
+
+def run(composer: Composer, arguments: Sequence[str]) -> None:
+    overrides, paths = split_paths(arguments)
+    if "resume" in paths:
+        raise SettingsError("resume= takes one run; to go on with a sweep, repeat it with run_dir=")
+    own, hydra_overrides = launch.split_hydra(overrides)
+    hydra = composer.config(hydra_overrides, RunMode.MULTIRUN).hydra
+    given_root = paths.get("run_dir", None if hydra.sweep.dir == "." else hydra.sweep.dir)
+
+    def claim_root() -> Path:
+        return (
+            RunFolder(given_root) if given_root else RunFolder.under(Path("runs"), "sweep")
+        ).path
+
+    if hydra.runtime.choices["hydra/sweeper"] != "basic":
+        composer.settings(launch.grid([line for line in own if "(" not in line])[0])
+        root = claim_root()
+        launch.multirun(composer, overrides, _Trial(composer, root.absolute()), root)
+        print((root / "optimization_results.yaml").read_text(encoding="utf-8"), end="")
+        print(f"View them: tensorboard --logdir {shlex.quote(str(root))}")
+        return
+
+    params = [f"{key}={value}" for key, value in (hydra.sweeper.params or {}).items()]
+    combinations = launch.grid([*params, *own])
+    accepted = {}
+    for number, combination in enumerate(combinations):
+        name = numbered_name(number, launch.varying(combination, combinations))
+        try:
+            accepted[name] = composer.settings(combination)
+        except SettingsError as error:
+            if len(combinations) == 1:
+                raise
+            print(f"error: job {number} is refused: {error}", file=sys.stderr)
+    if not accepted:
+        sys.exit(2)
+    root = claim_root()
+    jobs = [Job(settings, root.absolute() / name) for name, settings in accepted.items()]
+    run_jobs(
+        composer, hydra_overrides, jobs, root, hydra.runtime.choices["hydra/launcher"] != "basic"
+    )
+    summaries = {job.path.name: RunFolder(job.path).read_summary() for job in jobs}
+    for name, summary in summaries.items():
+        print(
+            f"{name}: " + (f"final return {summary['final_return']:.2f}" if summary else "failed")
+        )
+    print(f"View them: tensorboard --logdir {shlex.quote(str(root))}")
+    if failed := len(combinations) - sum(map(bool, summaries.values())):
+        raise RunError(f"{failed} of {len(combinations)} jobs did not finish")
+
+
+def run_jobs(
+    composer: Composer, hydra_overrides: Sequence[str], jobs: list[Job], root: Path, one_bar: bool
+) -> None:
+    for job in jobs:
+        fresh_or_resumed(job.settings, job.path)  # Refuses a folder that holds some other run.
+    for job in jobs:
+        RunFolder(job.path).failure_file.unlink(missing_ok=True)
+    with _progress(jobs) if one_bar else contextlib.nullcontext():
+        launch.launch(composer, hydra_overrides, jobs, root, quiet=one_bar)
+
+
+@contextlib.contextmanager
+def _progress(jobs: list[Job]) -> Iterator[None]:
+    """Watches the folders, which works wherever the launcher has put the jobs."""
+    console, done = Console(), threading.Event()
+    folders = [RunFolder(job.path) for job in jobs]
+
+    def ended() -> int:
+        return sum(f.summary_file.exists() or f.failure_file.exists() for f in folders)
+
+    def watch() -> None:
+        while not done.wait(0.5):
+            console.progress(ended(), "")
+
+    if already := ended():
+        console.say(f"{already} of {len(jobs)} runs are finished already.")
+    console.start(already, len(jobs), "run")
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()
+        console.progress(ended(), "")
+        console.stop()
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """One point of a search. It scores the mean evaluation return, which rewards learning early."""
+
+    composer: Composer
+    root: Path
+
+    def __call__(self, _config: DictConfig) -> float:
+        hydra = HydraConfig.get()
+        overrides = list(hydra.overrides.task)
+        try:
+            job = Job(self.composer.settings(overrides), self.root / f"{hydra.job.num:03d}")
+        except SettingsError as error:
+            print(f"error: trial {hydra.job.num} is refused: {error}", file=sys.stderr)
+            return float("-inf")
+        job.run(launch.runs_in_parallel(), quiet=True)
+        if not job.finished:
+            return float("-inf")
+        score = statistics.fmean(
+            point[2] for point in RunFolder(job.path).read_curves()["eval/return"]
+        )
+        print(f"trial {hydra.job.num}: {score:.2f} with {' '.join(overrides)}", flush=True)
+        return score
+
+
+def numbered_name(number: int, overrides: Sequence[str]) -> str:
+    return f"{number:03d}-{safe_name(','.join(overrides))}".rstrip("-")

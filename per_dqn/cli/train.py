@@ -26,7 +26,7 @@ def main() -> None:
         settings = composer.settings(split_paths(args.overrides)[0])
         print(yaml.safe_dump(settings.as_dict(), sort_keys=False, allow_unicode=True), end="")
     elif args.multirun or _asks_for_sweep(composer, args.overrides):
-        sweep.run(composer, args.overrides, program())
+        sweep.run(composer, args.overrides)
     else:
         request = composer.request(args.overrides)
         from per_dqn import job  # Only now, so that help and most refusals need not load torch.

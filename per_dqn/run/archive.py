@@ -41,9 +41,7 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise RunError(
-            f"could not write {path}: {error.strerror or error}. Earlier checkpoints are intact."
-        ) from error
+        raise RunError(f"could not write {path}: {error.strerror or error}") from error
 
 
 @contextlib.contextmanager

@@ -1,10 +1,12 @@
 """The files of one run."""
 
 import contextlib
+import csv
 import itertools
 import json
 import re
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -105,6 +107,14 @@ class RunFolder:
             return json.loads(self.summary_file.read_bytes())
         except (FileNotFoundError, ValueError):  # A damaged one is rebuilt from the checkpoint.
             return None
+
+    def read_curves(self) -> dict[str, list[tuple[int, float, float]]]:
+        """Each tag's points as (step, seconds, value)."""
+        curves = defaultdict(list)
+        with self.metrics_file.open(newline="", encoding="utf-8") as file:
+            for step, seconds, tag, value in itertools.islice(csv.reader(file), 1, None):
+                curves[tag].append((int(step), float(seconds), float(value)))
+        return dict(curves)
 
     def policy_file(self, which: str) -> Path:
         return self.path / "policies" / f"{which}.npz"

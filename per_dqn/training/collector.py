@@ -72,6 +72,8 @@ class Collector:
 
     def load_state_dict(self, state: dict[str, Any]) -> list[str]:
         """Returns what the user should be warned of."""
+        if "envs" not in state:
+            return ["this run had remote actors, so new episodes start"]
         self._explorer.load_state_dict(state["explorer"])
         self._waiting_actions = list(state["waiting_actions"])
         warnings = []

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from per_dqn.errors import NonFiniteError
+from per_dqn.errors import NonFiniteError, PeerLostError
 from per_dqn.run.folder import RunFolder
 from per_dqn.run.metrics import Metrics
 from per_dqn.training import diagnostics
@@ -69,6 +69,10 @@ class Monitor:
                 trainer.run(self)
             except NonFiniteError as error:
                 raise NonFiniteError(f"stopped at step {trainer.step}: {error}") from None
+            except PeerLostError:
+                trainer.step -= 1  # That step never arrived.
+                self._stop(trainer.step)
+                raise
             finally:
                 console.stop()
 
@@ -80,15 +84,18 @@ class Monitor:
             self._run_evaluation(step)
         if last or _due(step, settings.log.every):
             self._log(step)
-        stopping = bool(self._signals.pending) and not last
-        if last or stopping or _due(step, settings.checkpoint_every):
+        if self._signals.pending and not last:
+            self._stop(step)
+        elif last or _due(step, settings.checkpoint_every):
             self._save(step)
-        if stopping:
-            self._console.stop()
-            path = shlex.quote(str(self._folder.path))
-            self._console.say(f"Saved at step {step:,}. Go on with: {self._command} resume={path}")
-            self._signals.deliver()
         self._plan(step)
+
+    def _stop(self, step: int) -> None:
+        self._save(step)
+        self._console.stop()
+        path = shlex.quote(str(self._folder.path))
+        self._console.say(f"Saved at step {step:,}. Go on with: {self._command} resume={path}")
+        self._signals.deliver()
 
     def _plan(self, step: int) -> None:
         settings = self._settings

@@ -1,0 +1,15 @@
+# Runs each job of a sweep or a comparison on Slurm (the slurm extra):
+#   python train.py -m --config-name slurm seed=0,1,2 hydra.launcher.partition=PARTITION
+defaults:
+  - train
+  - override hydra/launcher: submitit_slurm
+  - _self_
+
+hydra:
+  launcher:
+    timeout_min: 60
+    cpus_per_task: 1
+    mem_gb: 4
+    array_parallelism: 64
+    max_num_timeout: 20 # A job that runs out of time is requeued this often, and resumes.
+    signal_delay_s: 120 # Time to write the checkpoint.

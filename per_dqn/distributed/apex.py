@@ -1,0 +1,67 @@
+"""One process of an Ape-X job under torchrun."""
+
+import os
+import time
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import psutil
+from torch import distributed as dist
+
+from per_dqn import job
+from per_dqn.config import DQNSettings, Settings
+from per_dqn.distributed import actor, wire
+from per_dqn.distributed.remote import RemoteActors
+from per_dqn.errors import SettingsError
+from per_dqn.jit import shared_compilation
+from per_dqn.request import Request, fresh_or_resumed
+from per_dqn.run.folder import safe_name
+from per_dqn.training.console import Console
+
+
+def restartable_run(settings: Settings, run_dir: str | None) -> Request:
+    """torchrun outlives its restarts, so its own identity names the same folder each time."""
+    if run_dir is None:
+        torchrun = psutil.Process(os.getppid())
+        began = time.strftime("%Y%m%d-%H%M%S", time.localtime(torchrun.create_time()))
+        label = safe_name(f"{settings.env}-{settings.agent.name}")
+        run_dir = str(Path("runs", f"{label}-apex-{began}-{torchrun.pid}"))
+    return fresh_or_resumed(settings, run_dir, lock_wait=30)
+
+
+def run_learner(request: Request, command: str) -> None:
+    settings = request.settings
+    if not isinstance(settings.agent, DQNSettings):
+        raise SettingsError(f"Ape-X runs agent=dqn and agent=rainbow, not {settings.agent.name}")
+    sources: list[RemoteActors] = []
+
+    def make_source(*parts: Any) -> RemoteActors:
+        sources.append(RemoteActors(*parts))
+        return sources[0]
+
+    _join(settings.apex.timeout)
+    job.run(request, Console(), command, make_source)
+    if sources and sources[0].started:
+        sources[0].dismiss()
+    else:
+        wire.share_orders(None)  # Nothing was left to train.
+    dist.destroy_process_group()
+
+
+def run_actor() -> None:
+    _join(None)
+    with shared_compilation(lambda _: None):
+        actor.act()
+    dist.destroy_process_group()
+
+
+def _join(timeout: float | None) -> None:
+    """Only the learner has read the settings, so it tells the others the timeout."""
+    store, rank, world_size = next(dist.rendezvous("env://"))
+    # torchrun's store outlives a restart, and still holds the addresses of the dead.
+    store = dist.PrefixStore(f"per-dqn/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+    if timeout is not None:
+        store.set("timeout", str(timeout))
+    patience = timedelta(seconds=float(store.get("timeout")))
+    dist.init_process_group("gloo", store=store, rank=rank, world_size=world_size, timeout=patience)

@@ -1,0 +1,118 @@
+"""The learner's side: remote actors in the place of the collector."""
+
+import queue
+import threading
+import time
+from typing import Any
+
+import numpy as np
+from torch import distributed as dist
+
+from per_dqn.agents.learner import Learner
+from per_dqn.build import Task
+from per_dqn.config import Settings
+from per_dqn.distributed import wire
+from per_dqn.errors import NonFiniteError, PeerLostError
+from per_dqn.replay import PrioritizedReplayBuffer
+from per_dqn.replay.storage import FIELDS
+from per_dqn.training.collector import FinishedEpisode
+
+
+class RemoteActors:
+    """The loop spends one transition a step, so `train.every` holds updates to steps exactly.
+
+    Messages are served as they come, and no actor is ever waited for while another has one ready.
+    """
+
+    def __init__(
+        self, settings: Settings, task: Task, learner: Learner, replay: PrioritizedReplayBuffer
+    ) -> None:
+        self._settings, self._learner, self._replay = settings, learner, replay
+        self._dtype = wire.message_dtype(task, settings.apex.send_every)
+        self._ranks = range(1, dist.get_world_size())
+        self._inbox: queue.SimpleQueue[tuple[int, np.ndarray | None]] = queue.SimpleQueue()
+        self._unspent = 0
+        self._received = dict.fromkeys(self._ranks, 0)
+        self._weights_from = dict.fromkeys(self._ranks, 0)
+        self._since = time.perf_counter()
+        self.started = False
+        self.finished: list[FinishedEpisode] = []
+
+    def step(self, step: int) -> None:
+        if not self._unspent:
+            if not self.started:
+                self._start(step)
+            self._take_message(step)
+        self._unspent -= 1
+
+    def dismiss(self) -> None:
+        """Answer each actor's last message with the order to stop."""
+        for _ in self._ranks:
+            rank, message = self._next_message()
+            self._reply(rank, wire.STOP, bool(message["wants_weights"]))
+
+    def metrics(self, step: int) -> dict[str, float]:
+        values: dict[str, float] = {}
+        now = time.perf_counter()
+        for rank in self._ranks:
+            tag = f"actors/{rank - 1}"
+            values[f"{tag}/steps_per_second"] = self._received[rank] / (now - self._since)
+            values[f"{tag}/weight_age"] = self._learner.updates - self._weights_from[rank]
+        self._received, self._since = dict.fromkeys(self._ranks, 0), now
+        return values
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> list[str]:
+        return ["the actors start new episodes"]
+
+    def close(self) -> None:
+        pass
+
+    def _start(self, step: int) -> None:
+        """Left until the first step, when a resumed run has its weights back."""
+        self.started = True
+        wire.share_orders({"settings": self._settings.as_dict(), "step": step})
+        for rank in self._ranks:
+            self._weights_from[rank] = self._learner.updates
+            self._reply(rank, self._learner.updates, with_weights=True)
+
+    def _take_message(self, step: int) -> None:
+        rank, message = self._next_message()
+        self._reply(rank, self._learner.updates, bool(message["wants_weights"]))
+        if not np.isfinite(message["error"]).all():
+            raise NonFiniteError(f"actor {rank - 1} sent non-finite errors; try a lower agent.lr")
+        columns: Any = [message[name] for name in FIELDS]
+        self._unspent = len(self._replay.extend(*columns, message["error"]))
+        self._received[rank] += self._unspent
+        self._weights_from[rank] = int(message["weights_from"])
+        for i in np.flatnonzero(message["episode_length"]).tolist():
+            score, length = float(message["episode_return"][i]), int(message["episode_length"][i])
+            self.finished.append(FinishedEpisode(step + i, score, length))
+
+    def _next_message(self) -> tuple[int, np.ndarray]:
+        rank, message = self._inbox.get()
+        if message is None:
+            raise PeerLostError(f"actor {rank - 1} is gone, or was silent for apex.timeout")
+        return rank, message
+
+    def _reply(self, rank: int, updates: int, with_weights: bool) -> None:
+        try:
+            dist.send(
+                wire.pack_reply(updates, self._learner.policy if with_weights else None), rank
+            )
+        except RuntimeError as error:
+            raise PeerLostError(f"actor {rank - 1} is gone") from error
+        if updates != wire.STOP:
+            threading.Thread(target=self._await_message, args=(rank,), daemon=True).start()
+
+    def _await_message(self, rank: int) -> None:
+        # A receive from one rank fails as soon as that rank dies. One from any rank would hang.
+        message = np.zeros((), self._dtype)
+        try:
+            dist.recv(wire.as_tensor(message), rank)
+        except RuntimeError:
+            self._inbox.put((rank, None))
+        else:
+            self._inbox.put((rank, message))

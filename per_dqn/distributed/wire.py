@@ -1,0 +1,70 @@
+"""What crosses between the learner and its actors. It is all byte tensors of a known size."""
+
+import json
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch import distributed as dist
+
+from per_dqn.build import Task
+
+LEARNER = 0
+STOP = -1  # In place of the number of updates, in a reply.
+_HEADER = 8
+
+
+def message_dtype(task: Task, count: int) -> np.dtype:
+    """An actor's message. A transition with a length above 0 also reports a finished episode."""
+    obs = task.observations.dtype, (count, *task.observations.shape)
+    fields: Any = [
+        ("weights_from", np.int64),  # The learner's number of updates when it sent them.
+        ("wants_weights", np.int64),
+        ("action", np.int64, (count,)),
+        ("episode_length", np.int64, (count,)),
+        ("episode_return", np.float64, (count,)),
+        ("reward", np.float32, (count,)),
+        ("discount", np.float32, (count,)),
+        ("error", np.float32, (count,)),
+        ("obs", *obs),
+        ("next_obs", *obs),
+    ]
+    return np.dtype(fields)
+
+
+def as_tensor(message: np.ndarray) -> Tensor:
+    return torch.from_numpy(message.reshape(1).view(np.uint8))
+
+
+def pack_reply(updates: int, network: nn.Module | None) -> Tensor:
+    """The learner's number of updates, and then its weights if they were asked for."""
+    tensors = [torch.tensor([updates]), *(network.state_dict().values() if network else ())]
+    return torch.cat([tensor.cpu().reshape(-1).view(torch.uint8) for tensor in tensors])
+
+
+def reply_size(network: nn.Module | None) -> int:
+    return _HEADER + sum(
+        tensor.nbytes for tensor in (network.state_dict().values() if network else ())
+    )
+
+
+def unpack_reply(reply: Tensor, network: nn.Module | None) -> int:
+    start = _HEADER
+    for tensor in network.state_dict().values() if network else ():
+        tensor.copy_(
+            reply[start : start + tensor.nbytes].clone().view(tensor.dtype).view(tensor.shape)
+        )
+        start += tensor.nbytes
+    return int(reply[:_HEADER].view(torch.int64))
+
+
+def share_orders(orders: dict[str, Any] | None = None) -> dict[str, Any] | None:
+    """Every rank calls this once, and gets what the learner passed. It travels as JSON."""
+    text = torch.frombuffer(bytearray(json.dumps(orders).encode()), dtype=torch.uint8)
+    length = torch.tensor([len(text)])
+    dist.broadcast(length, LEARNER)
+    if dist.get_rank() != LEARNER:
+        text = torch.empty(int(length), dtype=torch.uint8)
+    dist.broadcast(text, LEARNER)
+    return json.loads(text.numpy().tobytes())

@@ -1,0 +1,128 @@
+"""The buffer alone, beside cpprb and Tianshou. Run it on a quiet machine."""
+
+import argparse
+import itertools
+import statistics
+import timeit
+import tracemalloc
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarking.turns import machine, pin, spread, table
+from per_dqn.cli.common import command
+from per_dqn.errors import import_extra
+from per_dqn.replay import PrioritizedReplayBuffer, Proportional, Rank, Scheme
+
+FULL = 2**20
+CALLS = 300
+DATA_BYTES = 2 * 16 + 8 + 4 + 4  # Two observations of four floats, action, reward and discount.
+RNG = np.random.default_rng(0)
+OBS = np.ones(4, np.float32)
+
+
+class Buffer(NamedTuple):
+    sample_and_update: Callable[[np.ndarray], None]  # Takes the batch's new errors.
+    add: Callable[[], object]
+
+
+def ours(scheme: Scheme, size: int) -> Buffer:
+    buffer = PrioritizedReplayBuffer(size, scheme, seed=0)
+    for start in range(0, size, 10_000):
+        count = min(10_000, size - start)
+        obs, ones = RNG.random((count, 4), np.float32), np.ones(count)
+        buffer.extend(obs, ones.astype(np.int64), ones, obs, ones, RNG.random(count))
+    return Buffer(
+        lambda errors: buffer.update_priorities(buffer.sample(len(errors), 0.4).ids, errors),
+        lambda: buffer.add(OBS, 1, 1.0, OBS, 0.99),
+    )
+
+
+def cpprb(size: int) -> Buffer:
+    library = import_extra("cpprb", "bench", "this benchmark")
+    fields = {"obs": {"shape": 4}, "act": {}, "rew": {}, "next_obs": {"shape": 4}, "done": {}}
+    buffer = library.PrioritizedReplayBuffer(size, fields, alpha=0.6)
+    obs, ones = RNG.random((size, 4), np.float32), np.ones(size)
+    buffer.add(obs=obs, act=ones, rew=ones, next_obs=obs, done=ones, priorities=RNG.random(size))
+    return Buffer(
+        lambda errors: buffer.update_priorities(buffer.sample(len(errors), 0.4)["indexes"], errors),
+        lambda: buffer.add(obs=OBS, act=1, rew=1.0, next_obs=OBS, done=0),
+    )
+
+
+def tianshou(size: int) -> Buffer:
+    data = import_extra("tianshou.data", "bench", "this benchmark")
+    obs, ones, no = RNG.random((size, 4), np.float32), np.ones(size), np.zeros(size, bool)
+    buffer = data.PrioritizedReplayBuffer(size, alpha=0.6, beta=0.4)
+    buffer.update(data.ReplayBuffer.from_data(obs, ones.astype(np.int64), ones, no, no, no, obs))
+    buffer.update_weight(np.arange(size), RNG.random(size))
+    item = data.Batch(obs=OBS, act=1, rew=1.0, terminated=False, truncated=False, obs_next=OBS)
+    return Buffer(
+        lambda errors: buffer.update_weight(buffer.sample(len(errors))[1], errors),
+        lambda: buffer.add(item),
+    )
+
+
+def microseconds(
+    buffers: dict[str, Buffer], batch: int | None, turns: int
+) -> dict[str, list[float]]:
+    """Per call, in alternating turns: a sample and update of `batch` items, or else one add."""
+    times: dict[str, list[float]] = {name: [] for name in buffers}
+    for _, (name, buffer) in itertools.product(range(turns + 1), buffers.items()):
+        calls = map(buffer.sample_and_update, RNG.random((CALLS, batch or 0)))
+        seconds = timeit.timeit(calls.__next__ if batch else buffer.add, number=CALLS)
+        times[name].append(seconds / CALLS * 1e6)
+    return {name: values[1:] for name, values in times.items()}  # The first turn warms up.
+
+
+def against_peers(turns: int) -> str:
+    buffers = {
+        "rank": ours(Rank(), FULL),
+        "proportional": ours(Proportional(), FULL),
+        "cpprb": cpprb(FULL),
+        "Tianshou": tianshou(FULL),
+    }
+    rows = []
+    for batch in 32, 256, None:
+        times = microseconds(buffers, batch, turns)
+        own = np.array(times["proportional"])
+        lead = np.minimum(times["cpprb"], times["Tianshou"]) / own
+        medians = [f"{statistics.median(values):.1f}" for values in times.values()]
+        work = f"sample and update {batch}" if batch else "add one"
+        rows.append([work, *medians, spread(lead), spread(times["rank"] / own)])
+    return table(["µs, 2^20 items", *buffers, "lead on the faster peer", "cost of rank"], rows)
+
+
+def growth(turns: int, largest: int) -> str:
+    rows = []
+    for power in range(4, largest + 1):
+        size, buffers, overheads = 10**power, {}, []
+        for name, scheme in {"proportional": Proportional(), "rank": Rank()}.items():
+            ours(scheme, 2).sample_and_update(
+                np.ones(2)
+            )  # Loading kernels is not the buffer's memory.
+            tracemalloc.start()
+            buffers[name] = ours(scheme, size)
+            overheads.append(f"{tracemalloc.get_traced_memory()[0] / size - DATA_BYTES:.0f}")
+            tracemalloc.stop()
+        times = microseconds(buffers, 32, turns).values()
+        rows.append([f"10^{power}", *(f"{statistics.median(t):.1f}" for t in times), *overheads])
+    header = [f"{name}, {unit}" for unit in ("µs", "extra bytes an item") for name in buffers]
+    return table(["Items, batch 32", *header], rows)
+
+
+@command
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--turns", type=int, default=15)
+    parser.add_argument("--largest", type=int, default=7, help="go up to 10^this items")
+    args = parser.parse_args()
+    pin()
+    print(machine() + "\n")
+    print(against_peers(args.turns))
+    print(growth(args.turns, args.largest))
+
+
+if __name__ == "__main__":
+    main()

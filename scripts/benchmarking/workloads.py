@@ -1,0 +1,117 @@
+"""The same work, as each library spells it. Imports are local: each runs in its own process."""
+
+import sys
+from typing import Any
+
+CARTPOLE = "gymnasium.envs.classic_control.cartpole:CartPoleEnv"
+PENDULUM = "gymnasium.envs.classic_control.pendulum:PendulumEnv"
+ATARI = "ale_py.env:AtariEnv"
+ENDLESS = 10_000_000
+
+REFERENCE = (
+    "env=CartPole-v1 network.hidden=[64,64] agent.batch_size=64 agent.lr=1e-4 agent.lr_end=null "
+    "agent.n_step=1 agent.double=false agent.epsilon_start=0.05 agent.epsilon_end=0.05 "
+    "agent.target_every=500 replay.capacity=100000 train.learning_starts=1000 eval.every=0 "
+    f"steps={ENDLESS} device=cpu"
+)
+SAC = (
+    "env=Pendulum-v1 agent=sac agent.lr=3e-4 agent.lr_end=null agent.tau=0.005 "
+    f"train.learning_starts=100 eval.every=0 steps={ENDLESS} device=cpu"
+)
+ATARI_DQN = (
+    "env=ALE/Pong-v5 agent.double=false agent.epsilon_start=0.05 agent.epsilon_end=0.05 "
+    "replay.capacity=10000 train.learning_starts=100 eval.every=0"
+)
+
+
+def per_dqn(*overrides: str) -> None:
+    from per_dqn.cli.train import main
+
+    sys.argv = ["train.py", *" ".join(overrides).split()]
+    main()
+
+
+def sb3_dqn(width: int) -> None:
+    _sb3_dqn("MlpPolicy", "CartPole-v1", policy_kwargs={"net_arch": [width, width]})
+
+
+def sb3_atari(device: str) -> None:
+    import ale_py  # noqa: F401
+    import gymnasium as gym
+
+    game = gym.make("ALE/Pong-v5", frameskip=1, obs_type="grayscale")
+    env = gym.wrappers.FrameStackObservation(gym.wrappers.AtariPreprocessing(game), 4)
+    atari = {"batch_size": 32, "train_freq": 4, "buffer_size": 10_000, "learning_starts": 100}
+    _sb3_dqn("CnnPolicy", env, **atari, target_update_interval=8000, device=device)
+
+
+def sb3_zoo_cartpole() -> None:
+    """The RL Zoo's tuned settings."""
+    _sb3_dqn(
+        "MlpPolicy",
+        "CartPole-v1",
+        steps=50_000,
+        learning_rate=2.3e-3,
+        target_update_interval=10,
+        train_freq=256,
+        gradient_steps=128,
+        exploration_initial_eps=1.0,
+        exploration_fraction=0.16,
+        exploration_final_eps=0.04,
+        policy_kwargs={"net_arch": [256, 256]},
+    )
+
+
+def sb3_sac(width: int, batch_size: int) -> None:
+    from stable_baselines3 import SAC
+
+    options: Any = {"policy_kwargs": {"net_arch": [width, width]}, "device": "cpu"}
+    SAC("MlpPolicy", "Pendulum-v1", batch_size=batch_size, gamma=0.98, **options).learn(ENDLESS)
+
+
+def tianshou_per() -> None:
+    import gymnasium as gym
+    from tianshou.algorithm import DQN
+    from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy
+    from tianshou.algorithm.optim import AdamOptimizerFactory
+    from tianshou.data import Collector, PrioritizedVectorReplayBuffer
+    from tianshou.env import DummyVectorEnv
+    from tianshou.utils.net.common import Net
+    from tianshou.utils.torch_utils import policy_within_training_step
+
+    envs = DummyVectorEnv([lambda: gym.make("CartPole-v1")])
+    network = Net(state_shape=(4,), action_shape=2, hidden_sizes=[64, 64])
+    actions: Any = gym.spaces.Discrete(2)
+    policy = DiscreteQLearningPolicy(model=network, action_space=actions, eps_training=0.05)
+    algorithm = DQN(
+        policy=policy,
+        optim=AdamOptimizerFactory(lr=1e-4),
+        target_update_freq=500,
+        is_double=False,
+        huber_loss_delta=1.0,
+    )
+    buffer = PrioritizedVectorReplayBuffer(100_000, 1, alpha=0.6, beta=0.4)
+    collector: Any = Collector(algorithm, envs, buffer, exploration_noise=True)
+    collector.reset()
+    with policy_within_training_step(policy):
+        collector.collect(n_step=1000)
+        for _ in range(ENDLESS):
+            collector.collect(n_step=1)
+            algorithm.update(buffer, 64)
+
+
+def _sb3_dqn(policy: str, env: Any, steps: int = ENDLESS, **changes: Any) -> None:
+    from stable_baselines3 import DQN
+
+    reference: dict[str, Any] = {
+        "learning_rate": 1e-4,
+        "batch_size": 64,
+        "buffer_size": 100_000,
+        "learning_starts": 1000,
+        "train_freq": 1,
+        "target_update_interval": 500,
+        "exploration_initial_eps": 0.05,
+        "exploration_final_eps": 0.05,
+        "device": "cpu",
+    }
+    DQN(policy, env, **reference | changes).learn(steps)

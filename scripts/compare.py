@@ -1,0 +1,6 @@
+"""Does PER help? python scripts/compare.py env=CartPole-v1 replay=uniform,proportional"""
+
+from per_dqn.cli.compare import main
+
+if __name__ == "__main__":
+    main()
