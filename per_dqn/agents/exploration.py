@@ -59,6 +59,8 @@ class EpsilonGreedy(Explorer):
             if not left and rng.random() < epsilon:
                 self._held[i] = int(rng.random() * self._action_count)
                 steps_left[i] = self._duration()
+        if not any(steps_left):
+            return self._greedy(observations)
         actions = self._held.copy() if all(steps_left) else self._greedy(observations)
         for i, left in enumerate(steps_left):
             if left:

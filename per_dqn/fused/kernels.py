@@ -18,6 +18,7 @@ from per_dqn.fused.tiles import (
     gate_tile,
     plain_tile,
     relu_tile,
+    row_dot,
     transpose_block,
 )
 from per_dqn.jit import kernel, subroutine, vectorized
@@ -25,9 +26,10 @@ from per_dqn.jit import kernel, subroutine, vectorized
 ONLINE, TARGET, MEANS, SQUARES, GRADIENTS = range(5)  # Rows of `state`.
 # Columns of `layers`: sizes, offsets into a row of `state`, and offsets into a row of `scratch`.
 INPUTS, OUTPUTS, WEIGHTS, BIASES, INPUT_AT, OUTPUT_AT = range(6)
-ACTIVATIONS, DELTAS, TRANSPOSED, PADDED = range(4)  # Rows of `scratch`.
+ACTIVATIONS, DELTAS, TRANSPOSED, PADDED, ONES = range(5)  # Rows of `scratch`.
 DOUBLE, DUELING, HUBER_DELTA, LOSS_SCALE, MAX_NORM, ADAM_EPS = range(6)  # Fields of `options`.
 
+_NARROW = 4  # A layer this thin would leave most of each tile empty.
 _TINY = np.float32(1e-30)
 
 
@@ -160,33 +162,48 @@ def _forward(
 
 @subroutine
 def _backward(state: np.ndarray, layers: np.ndarray, scratch: np.ndarray, stride: int) -> None:
-    transposed, padded = scratch[TRANSPOSED], scratch[PADDED]
     for index in range(len(layers) - 1, -1, -1):
         inputs, outputs, weights, biases, input_at, output_at = layers[index]
         x, dy = scratch[ACTIVATIONS, input_at:], scratch[DELTAS, output_at:]
         for j in range(outputs):
-            state[GRADIENTS, biases + j] = _sum(dy[j * stride :], stride)
-
-        # dW = dy @ x.T
-        width, dw = _padded(inputs), state[GRADIENTS, weights:]
-        for feature in range(0, inputs, BLOCK):
-            for sample in range(0, stride, BLOCK):
-                numbers = sample * width + feature, width, feature * stride + sample, stride
-                transpose_block(transposed, x, numbers)
-        arrays = dw if width == inputs else padded, dy, transposed, x
-        for column in range(0, width, TILE_COLUMNS):
-            for row in range(0, outputs, TILE_ROWS):
-                plain_tile(arrays, (row, outputs - 1, column, stride, stride, 1, width))
-        if width != inputs:
-            for j in range(outputs):
-                for k in range(inputs):
-                    dw[np.uint64(j * inputs + k)] = padded[np.uint64(j * width + k)]
-
+            state[GRADIENTS, biases + j] = row_dot(dy, j * stride, scratch[ONES], 0, stride)
+        _weight_gradients(state[GRADIENTS, weights:], dy, x, scratch, inputs, outputs, stride)
         if index > 0:  # dx = W.T @ dy, where the ReLU was open
             arrays = scratch[DELTAS, input_at:], state[ONLINE, weights:], dy, x
             for column in range(0, stride, TILE_COLUMNS):
                 for row in range(0, inputs, TILE_ROWS):
                     gate_tile(arrays, (row, inputs - 1, column, outputs, 1, inputs, stride))
+
+
+@subroutine
+def _weight_gradients(
+    dw: np.ndarray,
+    dy: np.ndarray,
+    x: np.ndarray,
+    scratch: np.ndarray,
+    inputs: int,
+    outputs: int,
+    stride: int,
+) -> None:
+    """dw = dy @ x.T"""
+    if min(inputs, outputs) <= _NARROW:
+        for j in range(outputs):
+            for k in range(inputs):
+                dw[np.uint64(j * inputs + k)] = row_dot(dy, j * stride, x, k * stride, stride)
+        return
+    transposed, padded, width = scratch[TRANSPOSED], scratch[PADDED], _padded(inputs)
+    for feature in range(0, inputs, BLOCK):
+        for sample in range(0, stride, BLOCK):
+            numbers = sample * width + feature, width, feature * stride + sample, stride
+            transpose_block(transposed, x, numbers)
+    arrays = dw if width == inputs else padded, dy, transposed, x
+    for column in range(0, width, TILE_COLUMNS):
+        for row in range(0, outputs, TILE_ROWS):
+            plain_tile(arrays, (row, outputs - 1, column, stride, stride, 1, width))
+    if width != inputs:
+        for j in range(outputs):
+            for k in range(inputs):
+                dw[np.uint64(j * inputs + k)] = padded[np.uint64(j * width + k)]
 
 
 @subroutine
@@ -217,12 +234,4 @@ def _dot(a: np.ndarray, b: np.ndarray, count: int) -> float:
     total = np.float32(0)
     for i in range(count):
         total += a[i] * b[i]
-    return total  # type: ignore[return-value]
-
-
-@vectorized
-def _sum(a: np.ndarray, count: int) -> float:
-    total = np.float32(0)
-    for i in range(count):
-        total += a[i]
     return total  # type: ignore[return-value]

@@ -199,7 +199,9 @@ def _plan(layers: list[Layer], batch_size: int) -> tuple[np.ndarray, np.ndarray]
         weights_at, input_at = biases_at + outputs, output_at
         transposed = _round_up(inputs, TILE_COLUMNS) * max(stride, outputs)
         longest = max(longest, transposed, output_at + outputs * stride)
-    return np.array(table), _aligned_rows(4, longest)
+    scratch = _aligned_rows(5, longest)
+    scratch[kernels.ONES] = 1.0
+    return np.array(table), scratch
 
 
 def _aligned_rows(rows: int, length: int) -> np.ndarray:

@@ -64,10 +64,7 @@ def _tile(finish: str) -> Any:
                 b_row = builder.load(row_at(b, loop.index), align=4)
                 for total, a_start in zip(sums, a_rows, strict=True):
                     factor = _splat(builder, at(a_start, loop.index, a_column))
-                    product = builder.fmul(factor, b_row, flags=["contract"])
-                    builder.store(
-                        builder.fadd(builder.load(total), product, flags=["contract"]), total
-                    )
+                    _accumulate(builder, total, factor, b_row)
             for row, total in zip(rows, sums, strict=True):
                 value = builder.load(total)
                 if finish in ("relu", "gate"):
@@ -82,6 +79,28 @@ def _tile(finish: str) -> Any:
 
 
 plain_tile, bias_tile, relu_tile, gate_tile = map(_tile, ["plain", "bias", "relu", "gate"])
+
+
+@intrinsic
+def row_dot(_typing: Any, a: Any, a_start: Any, b: Any, b_start: Any, length: Any) -> Any:
+    """The dot product of two rows whose length is a whole number of tiles."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def load(argument: int, offset: Any) -> Any:
+            array = context.make_array(signature.args[argument])(context, builder, args[argument])
+            address = builder.gep(array.data, [builder.add(args[argument + 1], offset)])
+            return builder.load(builder.bitcast(address, _ROW.as_pointer()), align=4)
+
+        total = cgutils.alloca_once_value(builder, _ROW(None))
+        with cgutils.for_range_slice(builder, _INDEX(0), args[4], _INDEX(TILE_COLUMNS)) as (at, _):
+            _accumulate(builder, total, load(0, at), load(2, at))
+        name, prototype = f"llvm.vector.reduce.fadd.v{TILE_COLUMNS}f32", [_FLOAT, _ROW]
+        reduce = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(_FLOAT, prototype), name
+        )
+        return builder.call(reduce, [_FLOAT(-0.0), builder.load(total)], fastmath=["reassoc"])
+
+    return numba.float32(a, numba.int64, b, numba.int64, numba.int64), generate
 
 
 @intrinsic
@@ -112,6 +131,12 @@ def transpose_block(_typing: Any, out: Any, source: Any, numbers: Any) -> Any:
             builder.store(values, address(0, out_start, out_stride, row), align=4)
 
     return numba.void(out, source, numba.types.UniTuple(numba.int64, 4)), generate
+
+
+def _accumulate(builder: Any, total: Any, a: Any, b: Any) -> None:
+    """total += a * b, as one fused instruction where the processor has it."""
+    product = builder.fmul(a, b, flags=["contract"])
+    builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
 
 
 def _splat(builder: Any, address: Any) -> Any:

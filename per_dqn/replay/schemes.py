@@ -91,8 +91,7 @@ class Proportional:
         return self._tree.find(points)
 
     def probabilities(self, slots: np.ndarray, size: int) -> np.ndarray:
-        total = self._tree.total
-        return self._tree.masses[slots] / total if total else Uniform().probabilities(slots, size)
+        return self._tree.shares(slots) if self._tree.total else Uniform().probabilities(slots, size)
 
     def state_dict(self) -> dict[str, Any]:
         return {"masses": self._tree.masses}

@@ -40,9 +40,15 @@ class SumTree:
 
     def find(self, points: np.ndarray) -> np.ndarray:
         """The slots at these shares of the total. A slot without mass is never returned."""
-        slots = np.zeros(len(points), np.int64)
-        _find(self._sums, self._starts, points * self.total, slots)
+        slots = np.empty(len(points), np.int64)
+        _find(self._sums, self._starts, points.astype(float), slots)
         return slots
+
+    def shares(self, slots: np.ndarray) -> np.ndarray:
+        """Each slot's mass as a share of the total."""
+        shares = np.empty(len(slots))
+        _shares(self.masses, self._sums.item(self._root), slots, shares)
+        return shares
 
     def __reduce__(self) -> tuple[object, ...]:
         # `masses` is a view, and a plain copy would cut it loose from the tree.
@@ -98,6 +104,8 @@ def _sum_and_max(sums: np.ndarray, maxima: np.ndarray, first: int) -> tuple[floa
 
 @kernel
 def _find(sums: np.ndarray, starts: np.ndarray, targets: np.ndarray, nodes: np.ndarray) -> None:
+    for i in range(len(nodes)):
+        nodes[i], targets[i] = 0, targets[i] * sums[starts[-2]]
     for level in range(len(starts) - 3, -1, -1):
         start, start_below = starts[level], starts[max(level - 1, 0)]
         for i in range(len(nodes)):
@@ -112,3 +120,9 @@ def _find(sums: np.ndarray, starts: np.ndarray, targets: np.ndarray, nodes: np.n
             nodes[i] = nodes[i] * _FANOUT + child
             targets[i] = target - passed
             prefetch(sums, (start_below + nodes[i] * _FANOUT) * 8)
+
+
+@kernel
+def _shares(masses: np.ndarray, total: float, slots: np.ndarray, shares: np.ndarray) -> None:
+    for i, slot in enumerate(slots):
+        shares[i] = masses[slot] / total if 0 <= slot < len(masses) else 0.0
