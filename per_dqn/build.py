@@ -111,9 +111,11 @@ def build_learner(settings: Settings, task: Task, device: torch.device) -> tuple
 
 def build_replay(settings: Settings, task: Task) -> PrioritizedReplayBuffer:
     replay = settings.replay
-    own = replay.model_dump(include={"eps", "clip", "kappa"}, exclude_none=True)
+    own = replay.model_dump(include={"eps", "clip", "kappa"}, exclude_unset=True)
     offered = {"alpha": settings.alpha, **own}
-    scheme = plugins.constructor("replay", replay, Scheme, offered)()
+    # A user's scheme inherits the keys of the config that it replaces, and need not take them.
+    required = own if replay.target.startswith("per_dqn.") else {}
+    scheme = plugins.constructor("replay", replay, Scheme, offered, required)()
     if replay.uniform_mix:
         scheme = Mixed(scheme, uniform=replay.uniform_mix)
     storage = None

@@ -124,9 +124,10 @@ class ReplaySettings(Pluggable):
     capacity: Count = _about("transitions kept")
     uniform_mix: Share = _about("share of draws that are uniform")
     update_every: Count = _about("write priorities back in one batch every this many updates")
-    eps: NonNegative | None = _about("added to each priority (proportional, rank)", default=None)
+    # A scheme has only those of these that its config sets.
+    eps: NonNegative = _about("added to each priority (proportional, rank)", default=0.0)
     clip: Positive | None = _about("cap on the absolute error (proportional)", default=None)
-    kappa: Positive | None = _about("lowest priority, and Huber threshold (lap)", default=None)
+    kappa: Positive = _about("lowest priority, and Huber threshold (lap)", default=1.0)
 
 
 class PreprocessSettings(Section):

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 import psutil
@@ -26,9 +27,9 @@ def device_exists(name: str) -> bool:
 
 def pick_device(settings: Settings, observations: Observations) -> torch.device:
     if not device_exists(settings.device):
-        count = torch.cuda.device_count()
         raise SettingsError(
-            f"device={settings.device} is not there: torch sees {count} CUDA devices; use device=cpu"
+            f"device={settings.device} is not there: torch sees {torch.cuda.device_count()} "
+            "CUDA devices; use device=cpu"
         )
     if settings.device != "auto":
         return torch.device(settings.device)
@@ -58,14 +59,22 @@ def check_memory(settings: Settings, observations: Observations, actions: Action
     else:
         obs_bytes *= 2
     item_bytes = obs_bytes + actions.blank.nbytes + 8 + _SCHEME_BYTES
+    capacity, batch_size, hidden = (
+        settings.replay.capacity,
+        settings.agent.batch_size,
+        settings.network.hidden,
+    )
+    needs = {
+        f"replay.capacity={capacity}": capacity * item_bytes,
+        # Weights, target weights, gradients and Adam's two moments, in float32.
+        f"network.hidden={hidden}": 20 * _weights(hidden),
+        f"agent.batch_size={batch_size}": batch_size * (item_bytes + 8 * sum(hidden)),
+    }
     present = _memory_limit()
-    for key, count in {
-        "replay.capacity": settings.replay.capacity,
-        "agent.batch_size": settings.agent.batch_size,
-    }.items():
-        if count * item_bytes > present:
+    for setting, needed in needs.items():
+        if needed > present:
             raise SettingsError(
-                f"{key}={count} needs {count * item_bytes / 1e9:,.1f} GB, but this machine has "
+                f"{setting} needs {needed / 1e9:,.1f} GB, but this machine has "
                 f"{present / 1e9:,.1f} GB of memory; lower it"
             )
 
@@ -80,6 +89,9 @@ def _memory_limit() -> int:
 def _is_heavy(settings: Settings, observations: Observations) -> bool:
     if isinstance(observations, ImageObservations):
         return math.prod(observations.shape[1:]) >= _LARGE_IMAGE
-    widths = [observations.shape[0], *settings.network.hidden]
-    weights = sum(a * b for a, b in zip(widths, widths[1:], strict=False))
+    weights = _weights([observations.shape[0], *settings.network.hidden])
     return weights * settings.agent.batch_size >= _WORTH_A_GPU
+
+
+def _weights(widths: list[int]) -> int:
+    return sum(inputs * outputs for inputs, outputs in pairwise(widths))

@@ -2,7 +2,7 @@
 
 import inspect
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from per_dqn.config import Pluggable, unknown_key
@@ -10,13 +10,17 @@ from per_dqn.errors import SettingsError
 
 
 def constructor(
-    section: str, settings: Pluggable, base: type, offered: Mapping[str, Any]
+    section: str,
+    settings: Pluggable,
+    base: type,
+    offered: Mapping[str, Any],
+    required: Iterable[str] = (),
 ) -> Callable[..., Any]:
     """The named class, bound to its options.
 
-    It gets those of `offered` that it names as parameters, and every key that the user added to
-    the section. Only a subclass of `base` is ever called, so a stored config can't name just any
-    function.
+    It gets those of `offered` that it names as parameters. It must take `required`, and every key
+    that the user added to the section. Only a subclass of `base` is ever called, so a stored
+    config can't name just any function.
     """
     target = settings.target
     try:
@@ -30,7 +34,7 @@ def constructor(
     signature = inspect.signature(found)
     takes_any = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
     added = settings.model_extra or {}
-    for key in added:
+    for key in (*added, *required):
         if key not in signature.parameters and not takes_any:
             raise SettingsError(unknown_key(f"{section}.{key}"))
     options = {key: value for key, value in offered.items() if key in signature.parameters}

@@ -91,7 +91,9 @@ class Proportional:
         return self._tree.find(points)
 
     def probabilities(self, slots: np.ndarray, size: int) -> np.ndarray:
-        return self._tree.shares(slots) if self._tree.total else Uniform().probabilities(slots, size)
+        return (
+            self._tree.shares(slots) if self._tree.total else Uniform().probabilities(slots, size)
+        )
 
     def state_dict(self) -> dict[str, Any]:
         return {"masses": self._tree.masses}

@@ -115,8 +115,8 @@ def _find(sums: np.ndarray, starts: np.ndarray, targets: np.ndarray, nodes: np.n
                 running += sums[uint64(first + sibling)]
                 child += running <= target
                 passed = running if running <= target else passed
-            while child > 0 and sums[uint64(first + child)] == 0.0:  # Rounding overshot the mass.
-                child -= 1
+            while child > 0 and sums[uint64(first + child)] == 0.0:
+                child, passed = child - 1, 0.0  # Rounding overshot: keep to the last mass.
             nodes[i] = nodes[i] * _FANOUT + child
             targets[i] = target - passed
             prefetch(sums, (start_below + nodes[i] * _FANOUT) * 8)

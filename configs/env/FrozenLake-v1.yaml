@@ -1,0 +1,23 @@
+# @package _global_
+tuned_for: discrete
+steps: 100_000
+
+network:
+  hidden: [64]
+
+agent:
+  lr: 2e-3
+  batch_size: 128
+  n_step: 1 # Longer returns would count the exploring moves' falls against the policy.
+  target_every: 100
+  epsilon_start: 1.0
+  epsilon_end: 0.2
+  v_min: 0.0
+  v_max: 1.0
+
+train:
+  every: 2
+
+eval:
+  every: 20_000
+  episodes: 1000 # The best policy wins 74% of the time, so few episodes would say little.

@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+import torch
+from helpers import events, learner_for, random_batch, settings_for, task_for, train
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import per_dqn
+from per_dqn import hardware, load_policy
+from per_dqn.agents.transfer import in_one_transfer, upload
+
+IMAGES = "env=toys:Spaces-v0 +env_kwargs.obs=channels_last"
+JOBS = [
+    "agent=dqn network.dueling=true agent.target_every=1",
+    "agent=rainbow replay=relo agent.target_every=1",
+    f"{IMAGES} agent=rainbow",
+    "env=Pendulum-v1 agent=sac",
+    "env=Pendulum-v1 agent=td3 agent.policy_delay=1 agent.max_grad_norm=1",
+    f"{IMAGES} +env_kwargs.action=box agent=ddpg",
+]
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+class Crossings(TorchDispatchMode):
+    """Notes each operation that touches both the host and the device."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **kwargs or {})
+        tensors = [t for t in tree_leaves((args, kwargs, result)) if isinstance(t, torch.Tensor)]
+        if len({tensor.device.type for tensor in tensors if tensor.ndim}) > 1:
+            self.found.append((str(operation), tensors[0].dtype))
+        return result
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_an_update_crosses_to_the_device_once_and_never_reads_back(job):
+    """Meta tensors have no values, so `.item()` or a branch on one raises."""
+    learner, batch = learner_for(job, "meta"), random_batch(job, np.random.default_rng(0))
+    with Crossings() as crossings:
+        results = learner.step(upload(batch, learner.device), 1e-3)
+    assert crossings.found == [("aten._to_copy.default", torch.uint8)]
+    state = [t for t in tree_leaves((results, learner.state_dict())) if isinstance(t, torch.Tensor)]
+    assert {tensor.device.type for tensor in state} == {"meta"}
+
+
+def test_packing_keeps_values_and_types():
+    tensors = [torch.arange(15, dtype=torch.uint8).view(3, 5), torch.arange(3), torch.rand(3, 2).T]
+    torch.testing.assert_close(in_one_transfer(tensors, torch.device("cpu")), tensors)
+
+
+@pytest.mark.parametrize(
+    ("job", "device"),
+    [
+        ("env=CartPole-v1", "cpu"),
+        ("env=ALE/Pong-v5", "cuda"),
+        ("network.hidden=[2048,2048]", "cuda"),
+    ],
+)
+def test_auto_leaves_small_networks_on_the_cpu(job, device, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    settings = settings_for(job)
+    assert hardware.pick_device(settings, task_for(settings).observations).type == device
+
+
+@pytest.mark.cuda
+@needs_cuda
+@pytest.mark.parametrize("job", ["backend=torch", "agent.categorical=true", IMAGES])
+def test_cuda_agrees_with_the_cpu(job):
+    learners, rng = (
+        [learner_for(job, device) for device in ("cpu", "cuda")],
+        np.random.default_rng(0),
+    )
+    for _ in range(5):
+        batch = random_batch(job, rng)
+        np.testing.assert_allclose(*(each.update(batch, 1e-4) for each in learners), atol=1e-2)
+
+
+@pytest.mark.cuda
+@needs_cuda
+@pytest.mark.parametrize("job", JOBS)
+def test_a_cuda_step_never_synchronises(job):
+    learner, batch = learner_for(job, "cuda"), random_batch(job, np.random.default_rng(0))
+    learner.update(batch, 1e-3)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        errors, _, _ = learner.step(upload(batch, learner.device), 1e-3)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert errors.isfinite().all()
+
+
+@pytest.mark.cuda
+@needs_cuda
+@pytest.mark.parametrize("job", JOBS)
+def test_a_cuda_run_loads_and_goes_on_on_the_cpu(job):
+    run = train(job, device="cuda")
+    assert run.summary["device"] == "cuda"
+    policy = load_policy(run)
+    assert policy.action_space.contains(policy.act(policy.observation_space.sample()))
+    per_dqn.train(resume=run.run_dir, steps=400, device="cpu")
+    assert events(run.run_dir)["train/loss"][-1][0] == 400

@@ -1,0 +1,62 @@
+"""Sweeps in real processes."""
+
+import csv
+import os
+import signal
+from pathlib import Path
+
+import psutil
+import yaml
+from helpers import ROOT, TINY, final_state, finish, start, train, wait_until
+
+from per_dqn.compose import Composer
+from per_dqn.run.folder import RunFolder
+
+
+def test_joblib_survives_a_job_that_kills_its_process():
+    job = f"-m hydra/launcher=joblib hydra.launcher.n_jobs=2 {TINY} env=toys:OneState-v0"
+    code, output = finish(
+        start(ROOT / "train.py", *job.split(), "+env_kwargs.fault=die,none", "run_dir=s")
+    )
+    dead, alive = (RunFolder(path) for path in sorted(Path("s").glob("00*")))
+    assert code == 1, output
+    assert "process died" in dead.failure_file.read_text()
+    assert alive.read_summary()["steps"] == 300
+    assert alive.read_settings().threads == 1
+
+
+def test_the_optuna_example_searches_alpha_beta_and_the_learning_rate(cli):
+    search = "--config-name search hydra/launcher=basic hydra.sweeper.n_trials=3 run_dir=search"
+    code, _, err = cli(*f"{search} {TINY}".split())
+    assert code == 0, err
+    results = yaml.safe_load(Path("search/optimization_results.yaml").read_text())
+    trials = [RunFolder(path) for path in Path("search").glob("00*")]
+    best = max(trials, key=lambda trial: trial.read_summary()["final_return"])
+    assert len({trial.read_settings().alpha for trial in trials}) == 3
+    assert results["best_params"].keys() == {"alpha", "beta", "agent.lr"}
+    assert results["best_value"] == best.read_summary()["final_return"]
+
+
+def test_the_slurm_example_composes():
+    launcher = Composer("slurm").config([]).hydra.launcher
+    assert launcher._target_.endswith("SlurmLauncher")
+    assert launcher.max_num_timeout > 0
+
+
+def test_a_preempted_submitit_job_is_requeued_and_resumes():
+    job = f"{TINY} steps=60000 log.every=1000 checkpoint.every=0"
+    options = "hydra/launcher=submitit_local --seeds 1 --output out"
+    process = start(ROOT / "scripts/compare.py", *f"{job} {options}".split())
+    folder = RunFolder("out/runs/000/seed-0")
+    metrics = folder.metrics_file
+    wait_until(lambda: metrics.exists() and "train/loss" in metrics.read_text(), process)
+    children = psutil.Process(process.pid).children(recursive=True)
+    [worker] = [child for child in children if "submitit.core._submit" in child.cmdline()]
+    for number in signal.SIGTERM, signal.SIGUSR2:  # What Slurm sends.
+        os.kill(worker.pid, number)
+    code, output = finish(process)
+    assert code == 0, output
+    assert len(list(folder.path.glob("events.*"))) == 2  # One for each process.
+    assert final_state(folder.path) == final_state(train(job).run_dir)
+    with Path("out/results.csv").open() as file:
+        assert [row["status"] for row in csv.DictReader(file)] == ["finished"]

@@ -1,0 +1,197 @@
+import re
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import pytest
+import yaml
+from helpers import ROOT, TINY, settings_for, train
+
+from per_dqn.compose import Composer
+from per_dqn.config import described_keys, flatten
+from per_dqn.errors import SettingsError
+
+REFUSALS = {
+    "alpha=1.5": "alpha=1.5.*within 0 to 1",
+    "alpha=nan": "alpha=nan",
+    "alpha=0,6": "decimal point",
+    "beta=-0.1": "beta",
+    "agent.lr=inf": "agent.lr.*finite",
+    "agent.gamma=2": "agent.gamma",
+    "agent.v_min=500": "v_min",
+    "steps=0": "steps",
+    "steps=1.5": "steps",
+    "steps=true": "steps",
+    "steps=${nothing}": "nothing",
+    "seed=-1": "seed",
+    "network.hidden=[64,0]": "network.hidden",
+    "network.hidden=64": "network.hidden",
+    "replay.eps=-1": "replay.eps",
+    "replay.eps=null": "replay.eps",
+    "aplha=0.5": "did you mean alpha",
+    "+aplha=0.5": "did you mean alpha",
+    "lr=0.1": "did you mean agent.lr",
+    "+agent.gama=0.5": "did you mean agent.gamma",
+    "+replay.capacty=5": "did you mean replay.capacity",
+    "+network.hiden=[5]": "did you mean network.hidden",
+    "agent.policy_delay=3": "does not apply to the chosen agent",
+    "replay=rank replay.clip=1": "does not apply to the chosen replay",
+    "replay=rank +replay.clip=1": "does not apply to the chosen replay",
+    "env_kwargs.g=1": r"\+env_kwargs.g",
+    "+env_kwargs.nope=1": "nope",
+    "replay=ranked": "choose from lap, proportional, rank",
+    "agent=ppo": "choose from auto, ddpg",
+    "backend=jax": "backend",
+    "CartPole-v1": "KEY=VALUE",
+    "--alpha 0.5": "--alpha",
+    "env=": "env=",
+    "env=Cartpole-v1": "did you mean CartPole-v1",
+    "env=LunarLander-v2": "use env=LunarLander-v3",
+    "env=ALE/Pnog-v5": "did you mean ALE/Pong-v5",
+    "env=nowhere:Thing-v0": "no module nowhere",
+    "agent=sac": "can't serve.*use agent=dqn",
+    "env=Pendulum-v1 agent=dqn": "can't serve.*use agent=sac",
+    "env=toys:Spaces-v0 +env_kwargs.action=multi": "MultiDiscrete",
+    "env=toys:Spaces-v0 +env_kwargs.action=unbounded": "bounded Box",
+    "env=toys:Spaces-v0 +env_kwargs.obs=sequence": "does not flatten",
+    "env=MinAtar/Breakout-v0 network.conv=[[8,11,1]]": "does not fit",
+    "device=tpu": "device=tpu",
+    "device=cuda:99": "device=cuda:99 is not there",
+    "replay.capacity=1e12": r"needs [\d,.]+ GB, but this machine has [\d,.]+ GB",
+    "network.hidden=[1e6,1e6]": r"network.hidden.*needs [\d,.]+ GB",
+    "backend=fused agent=rainbow": "backend=fused can't",
+    "train.precision=bfloat16": "image observations",
+    "network._target_=toys.Missing": "can't be imported",
+    "network._target_=toys.WrongSize": r"must map \(2, 4\) to \(2, 2\)",
+    "network._target_=toys.PlainStack agent=rainbow": "no noisy layers",
+    "replay._target_=toys.PlainStack": "Scheme",
+    "resume=nowhere": "holds no run",
+    "--config-name nothing": "nothing",
+    "--config-dir nowhere": "not a folder",
+}
+
+
+@pytest.mark.parametrize(("arguments", "message"), REFUSALS.items(), ids=REFUSALS)
+def test_a_bad_setting_gets_one_line_and_no_folder(cli, arguments, message):
+    code, _, err = cli(*arguments.split())
+    assert code == 2
+    assert re.fullmatch(f"error: .*{message}.*\n", err)
+    assert not list(Path().iterdir())
+
+
+def test_a_used_run_dir_is_refused():
+    train(run_dir="run")
+    with pytest.raises(SettingsError, match="already holds a run"):
+        train(run_dir="run")
+
+
+@pytest.mark.parametrize(
+    ("env", "module", "extra"),
+    [
+        ("LunarLander-v3", "Box2D", "box2d"),
+        ("ALE/Pong-v5", "ale_py", "atari"),
+        ("MinAtar/Freeway-v0", "minatar.gym", "minatar"),
+    ],
+)
+def test_a_missing_extra_gives_the_install_command(cli, monkeypatch, env, module, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    monkeypatch.delitem(gym.registry, "MinAtar/Freeway-v0", raising=False)
+    code, _, err = cli(f"env={env}")
+    assert code == 2
+    assert f"pip install 'per-dqn[{extra}]'" in err
+
+
+def test_counts_in_any_notation():
+    settings = settings_for("steps=1e5 replay.capacity=20_000 eval.every=2.5e3")
+    assert (settings.steps, settings.replay.capacity, settings.eval.every) == (
+        100_000,
+        20_000,
+        2500,
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("seed=0", {"env": "CartPole-v1", "alpha": 0.6, "beta": 0.4, "replay.eps": 1e-5}),
+        ("env=CartPole", {"env": "CartPole-v1", "agent.n_step": 10}),
+        ("env=CartPole-v1 agent.n_step=2", {"agent.n_step": 2}),
+        ("env=ale_py:ALE/Pong-v5", {"preprocess.frame_stack": 4, "agent.lr": 1e-4}),
+        ("env=PongNoFrameskip-v4", {"preprocess.frame_stack": 4}),
+        ("env=ALE/Pong-v5 +env_kwargs.obs_type=ram", {"preprocess.frame_stack": 1}),
+        ("env=ALE/Pong-v5 replay=lap", {"alpha": 0.6, "agent.huber_delta": 0.01, "beta_end": 0}),
+        ("env=Pendulum-v1 agent=td3 replay=lap", {"alpha": 0.4, "agent.loss": "huber"}),
+        ("replay=rank", {"alpha": 0.7, "beta": 0.5, "replay.eps": 0}),
+        ("replay=rank alpha=0.2", {"alpha": 0.2}),
+        ("env=Pendulum-v1", {"agent.name": "sac", "steps": 20_000}),
+        ("env=MountainCarContinuous-v0 agent.temperature=2", {"agent.name": "sac"}),
+        ("env=LunarLander-v3 +env_kwargs.continuous=true", {"agent.name": "sac"}),
+        ("agent=rainbow", {"agent.v_max": 100, "agent.epsilon_end": 0, "network.dueling": True}),
+    ],
+)
+def test_how_presets_groups_and_overrides_combine(arguments, expected):
+    found = flatten(settings_for(arguments).as_dict())
+    assert {key: found[key] for key in expected} == expected
+
+
+def test_presets_leave_alpha_and_beta_alone():
+    for path in [*ROOT.glob("configs/env/*.yaml"), *ROOT.glob("configs/family/*.yaml")]:
+        assert not {"alpha", "beta", "beta_end"} & yaml.safe_load(path.read_text()).keys(), path
+
+
+def test_the_atari_100k_config():
+    found = Composer("atari100k").settings(["env=ALE/Amidar-v5"])
+    assert (found.steps, found.alpha, found.agent.n_step, found.train.every) == (
+        100_000,
+        0.5,
+        20,
+        1,
+    )
+    assert (found.agent.name, found.atari.sticky_actions, found.agent.lr) == ("rainbow", 0, 1e-4)
+
+
+def test_help_explains_every_key(cli):
+    keys = flatten(settings_for("seed=0").as_dict()).keys() - {
+        "agent.name",
+        "agent.kind",
+        "replay.name",
+    }
+    assert keys <= dict(described_keys()).keys()
+    assert all(f"  {key} " in cli("--help")[1] for key in keys)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_users_yaml_however_it_was_saved(cli, encoding, newline):
+    files = {
+        "env/Taxi-v4.yaml": "# @package _global_\n# größer, 大きい\nagent:\n  lr: 0.123\n",
+        "mine.yaml": "defaults:\n  - train\n  - _self_\nenv: Taxi\nsteps: 1e3  # é\n",
+    }
+    for name, text in files.items():
+        path = Path("мои configs (1)", name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding=encoding, newline=newline)
+    code, out, err = cli("--config-dir", "мои configs (1)", "--config-name", "mine", "--cfg", "job")
+    assert code == 0, err
+    found = yaml.safe_load(out)
+    assert (found["env"], found["steps"], found["agent"]["lr"]) == ("Taxi-v4", 1000, 0.123)
+
+
+@pytest.mark.parametrize(
+    "content", [b"steps: [1", "steps: 5".encode("utf-16"), b"steps: 5", b"- 1"]
+)
+def test_a_broken_yaml_gets_one_line(cli, content):
+    Path("mine.yaml").write_bytes(content)
+    code, _, err = cli("--config-dir", ".", "--config-name", "mine")
+    assert (code, err.count("\n")) == (2, 1)
+
+
+def test_one_bad_job_does_not_cost_the_sweep(cli):
+    code, out, err = cli("-m", *TINY.split(), "alpha=0,6", "replay=bogus,rank", "run_dir=sweep")
+    assert code == 1
+    assert "alpha=6" in err
+    assert "write 0.6" in err
+    assert [path.parent.name for path in Path("sweep").glob("*/summary.json")] == [
+        "001-alpha=0,replay=rank"
+    ]
+    assert "final return" in out

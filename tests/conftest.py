@@ -1,0 +1,41 @@
+import importlib
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+pytest.register_assert_rewrite("helpers")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def cli(monkeypatch, capfd):
+    """Runs a command's main() in this process, and gives its exit code, stdout and stderr."""
+
+    def run(*arguments, command="train"):
+        monkeypatch.setattr("sys.argv", [f"{command}.py", *map(str, arguments)])
+        monkeypatch.syspath_prepend(os.getcwd())  # Also undoes the command's own change to it.
+        capfd.readouterr()
+        code = 0
+        try:
+            importlib.import_module(f"per_dqn.cli.{command}").main()
+        except SystemExit as stop:
+            code = stop.code
+        return code, *capfd.readouterr()
+
+    return run

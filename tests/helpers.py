@@ -1,0 +1,132 @@
+"""What several test files share."""
+
+import functools
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+
+import per_dqn
+from per_dqn import build
+from per_dqn.compose import Composer
+from per_dqn.envs.make import make_env
+from per_dqn.replay import Batch
+from per_dqn.run.archive import read_archive
+from per_dqn.run.folder import RunFolder
+
+ROOT = Path(__file__).resolve().parents[1]
+TINY = (
+    "steps=300 train.learning_starts=50 train.every=2 eval.every=0 eval.episodes=1 "
+    "eval.max_steps=30 log.every=100 agent.batch_size=8 network.hidden=[16] replay.capacity=200"
+)
+
+
+def train(overrides="", **settings):
+    return per_dqn.train(f"{TINY} {overrides}".split(), quiet=True, **settings)
+
+
+@functools.cache
+def settings_for(overrides):
+    return Composer().settings(overrides.split())
+
+
+def task_for(settings):
+    with make_env(settings) as env:
+        return build.Task.of(settings, env.observation_space, env.action_space)
+
+
+def learner_for(overrides, device="cpu"):
+    """The same overrides give the same weights."""
+    settings = settings_for(overrides)
+    torch.manual_seed(0)
+    return build.build_learner(settings, task_for(settings), torch.device(device))[0]
+
+
+def random_batch(overrides, rng):
+    settings = settings_for(overrides)
+    task, size = task_for(settings), settings.agent.batch_size
+    shape, dtype = (2, size, *task.observations.shape), task.observations.dtype
+    obs, next_obs = (
+        rng.integers(2, size=shape) if dtype == np.uint8 else rng.normal(size=shape)
+    ).astype(dtype)
+    if task.actions.kind == "discrete":
+        action = rng.integers(task.actions.size, size=size)
+    else:
+        action = rng.uniform(-1, 1, (size, task.actions.size)).astype(np.float32)
+    reward = rng.normal(0, 2, size).astype(np.float32)
+    discount = rng.choice(np.float32([0, 0.9, 0.99]), size)
+    weights = rng.uniform(0.1, 1, size).astype(np.float32)
+    return Batch(obs, action, reward, next_obs, discount, weights, np.arange(size))
+
+
+def plain(value):
+    """Nested state as built-in values, which compare bit for bit."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, torch.Tensor):
+        value = value.detach().cpu().numpy()
+    if isinstance(value, np.ndarray):
+        return value.dtype.str, value.shape, value.tobytes()
+    if isinstance(value, str | bytes) or not hasattr(value, "__iter__"):
+        return value
+    return [plain(item) for item in value]
+
+
+def final_state(run_dir):
+    """Weights, optimisers, buffer, priorities, episodes and random streams."""
+    with read_archive(RunFolder(run_dir).checkpoints()[-1]) as stored:
+        state = stored["trainer"]
+        storage = state["replay"]["storage"]
+        if "frames" in storage:  # How frames are numbered is arbitrary.
+            frames = storage.pop("frames")
+            storage["frame_numbers"] = [frames[n] for n in storage["frame_numbers"].ravel()]
+        return plain(state)
+
+
+def events(run_dir):
+    """Each tag's (step, value) pairs, from every event file, with nothing purged."""
+    found = {}
+    for path in sorted(Path(run_dir).glob("events.*")):
+        for event in LegacyEventFileLoader(str(path)).Load():
+            for value in event.summary.value:
+                found.setdefault(value.tag, []).append((event.step, value.simple_value))
+    return found
+
+
+def start(*arguments, **variables):
+    """A real Python process that finds the project and the toy environments."""
+    path = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
+    return subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        env=os.environ | {"PYTHONPATH": path} | {k: str(v) for k, v in variables.items()},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def finish(process):
+    try:
+        output = process.communicate(timeout=300)[0]
+    finally:
+        process.terminate()
+    return process.returncode, output
+
+
+def wait_until(condition, process):
+    deadline = time.monotonic() + 200
+    while not condition():
+        assert process.poll() is None, process.communicate()[0]
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def flip_a_byte(path, position=None):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2 if position is None else position] ^= 0x10
+    path.write_bytes(data)

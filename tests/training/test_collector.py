@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from toys import Counting
+
+from per_dqn.agents.exploration import EpsilonGreedy
+from per_dqn.build import Task
+from per_dqn.envs.spaces import actions_for, observations_for
+from per_dqn.replay import FrameStorage, PrioritizedReplayBuffer, Uniform
+from per_dqn.replay.n_step import NStepWindow
+from per_dqn.training.collector import Collector
+
+
+def collect(envs, steps, n=1, gamma=0.5, storage=None, clip_rewards=False):
+    """Every stored transition, in order, and the finished episodes."""
+    task = Task(observations_for(envs[0].observation_space), actions_for(envs[0].action_space))
+    buffer = PrioritizedReplayBuffer(100, Uniform(), storage=storage)
+    collector = Collector(
+        [task.episodes(env, 0) for env in envs],
+        [NStepWindow(n, gamma, buffer.add) for _ in envs],
+        EpsilonGreedy(None, 2, lambda step: 1.0, None, len(envs), 0),
+        clip_rewards,
+    )
+    for step in range(1, steps + 1):
+        collector.step(step)
+    return buffer.sample(len(buffer)), collector.finished
+
+
+@pytest.mark.parametrize(("shape", "storage"), [((1,), None), ((2, 8, 8), FrameStorage())])
+def test_a_time_limit_is_not_terminal(shape, storage):
+    batch, _ = collect([Counting(3, shape=shape)], steps=4, storage=storage)
+    assert batch.obs.reshape(4, -1)[:, 0].tolist() == [0, 1, 2, 0]
+    assert batch.next_obs.reshape(4, -1)[:, 0].tolist() == [1, 2, 3, 1]
+    assert batch.discount.tolist() == [0.5] * 4
+
+
+def test_environments_of_different_lengths_side_by_side():
+    batch, finished = collect([Counting(2), Counting(3)], steps=13)
+    assert len(batch.obs) == 13
+    np.testing.assert_array_equal(batch.next_obs, batch.obs + 1)
+    assert finished == [(3, 3, 2), (6, 7, 3), (7, 3, 2), (11, 3, 2), (12, 7, 3)]
+
+
+@pytest.mark.parametrize(
+    ("terminates", "discounts"), [(False, [0.125, 0.25, 0.5]), (True, [0] * 3)]
+)
+def test_n_step_returns_at_the_end_of_an_episode(terminates, discounts):
+    batch, _ = collect([Counting(3, terminates)], steps=3, n=3)
+    assert batch.reward.tolist() == [3, 4, 4]
+    assert batch.discount.tolist() == discounts
+    assert batch.next_obs.ravel().tolist() == [3, 3, 3]
+
+
+def test_n_step_returns_in_mid_episode():
+    batch, _ = collect([Counting(9)], steps=3, n=2)
+    assert (batch.reward.tolist(), batch.next_obs.ravel().tolist()) == ([2, 4], [2, 3])
+    assert batch.discount.tolist() == [0.25, 0.25]
+
+
+def test_rewards_are_clipped_for_learning_only():
+    batch, finished = collect([Counting(3)], steps=3, clip_rewards=True)
+    assert (batch.reward.tolist(), finished[0].score) == ([1, 1, 1], 7)
+
+
+def test_a_lost_life_ends_the_return_but_not_the_game():
+    class LosesALife(Counting):
+        def step(self, action):
+            *outcome, _ = super().step(action)
+            return *outcome, {"life_lost": outcome[0][0] == 1}
+
+    batch, finished = collect([LosesALife(3)], steps=3, n=2)
+    assert batch.discount.tolist() == [0, 0.25, 0.5]
+    assert finished == [(3, 7, 3)]
