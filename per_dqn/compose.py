@@ -20,7 +20,6 @@ from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
-from hydra.core.plugins import Plugins
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.plugins.config_source import ConfigResult
@@ -76,12 +75,12 @@ class Composer:
 
     def search_path(self) -> ConfigSearchPath:
         _set_up_hydra()
-        search_path = create_config_search_path(f"file://{CONFIG_DIR}")
+        search_path = create_config_search_path(f"utf8://{CONFIG_DIR}")
         if self.config_dir is not None:
             if not Path(self.config_dir).is_dir():
                 raise SettingsError(f"--config-dir {self.config_dir} is not a folder")
             # Searched first, so that a user's preset takes the place of ours.
-            search_path.prepend("command-line", f"file://{Path(self.config_dir).resolve()}")
+            search_path.prepend("command-line", f"utf8://{Path(self.config_dir).resolve()}")
         return search_path
 
     def _compose(self, overrides: Sequence[str]) -> tuple[Settings, dict[str, str]]:
@@ -171,8 +170,7 @@ def quoted(text: str) -> str:
 
 
 def _set_up_hydra() -> None:
-    Plugins.instance()  # Registers Hydra's own file source, which ours must then replace.
-    SourcesRegistry.instance().types["file"] = _FileSource
+    SourcesRegistry.instance().register(_FileSource)
     if version.getbase() is None or not version.base_at_least("1.3"):
         version.setbase("1.3")
     if not OmegaConf.has_resolver("now"):
@@ -210,6 +208,10 @@ def _plain(config: DictConfig, key: str) -> Any:
 class _FileSource(FileConfigSource):
     """Hydra misses the `# @package` line behind a byte-order mark, and misplaces the settings."""
 
+    @staticmethod
+    def scheme() -> str:
+        return "utf8"
+
     def load_config(self, config_path: str) -> ConfigResult:
         path = Path(self.path, self._normalize_file_name(config_path))
         if not path.is_file():
@@ -224,5 +226,5 @@ class _FileSource(FileConfigSource):
                 f"{path} is not valid YAML: {' '.join(str(error).split())}"
             ) from None
         return ConfigResult(
-            self.provider, f"file://{self.path}", config, self._get_header_dict(text)
+            self.provider, f"utf8://{self.path}", config, self._get_header_dict(text)
         )

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+from benchmarking.turns import machine, table
 from gymnasium.envs.classic_control import CartPoleEnv
 
-from benchmarking.turns import machine, table
 from per_dqn.run.folder import RunFolder
 
 SCRIPTS = Path(__file__).resolve().parent
@@ -25,7 +25,7 @@ class SlowCartPole(CartPoleEnv):
         return super().step(action)
 
 
-gym.register("SlowCartPole-v0", entry_point=SlowCartPole, max_episode_steps=500)
+gym.register("SlowCartPole-v0", entry_point=f"{__name__}:SlowCartPole", max_episode_steps=500)
 
 
 def steps_per_second(actors: int) -> float:

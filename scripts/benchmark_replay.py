@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-
 from benchmarking.turns import machine, pin, spread, table
+
 from per_dqn.cli.common import command
 from per_dqn.errors import import_extra
 from per_dqn.replay import PrioritizedReplayBuffer, Proportional, Rank, Scheme
@@ -20,6 +20,7 @@ CALLS = 300
 DATA_BYTES = 2 * 16 + 8 + 4 + 4  # Two observations of four floats, action, reward and discount.
 RNG = np.random.default_rng(0)
 OBS = np.ones(4, np.float32)
+SCHEMES: dict[str, Scheme] = {"proportional": Proportional(), "rank": Rank()}
 
 
 class Buffer(NamedTuple):
@@ -78,8 +79,7 @@ def microseconds(
 
 def against_peers(turns: int) -> str:
     buffers = {
-        "rank": ours(Rank(), FULL),
-        "proportional": ours(Proportional(), FULL),
+        **{name: ours(scheme, FULL) for name, scheme in SCHEMES.items()},
         "cpprb": cpprb(FULL),
         "Tianshou": tianshou(FULL),
     }
@@ -98,7 +98,7 @@ def growth(turns: int, largest: int) -> str:
     rows = []
     for power in range(4, largest + 1):
         size, buffers, overheads = 10**power, {}, []
-        for name, scheme in {"proportional": Proportional(), "rank": Rank()}.items():
+        for name, scheme in SCHEMES.items():
             ours(scheme, 2).sample_and_update(
                 np.ones(2)
             )  # Loading kernels is not the buffer's memory.

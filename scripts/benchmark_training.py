@@ -15,6 +15,7 @@ from pathlib import Path
 from benchmarking import workloads
 from benchmarking.turns import ONE_THREAD, Contestant, Timing, machine, pin, race, spread, table
 from benchmarking.workloads import ATARI, ATARI_DQN, CARTPOLE, PENDULUM, REFERENCE, per_dqn
+
 from per_dqn.cli.common import command
 from per_dqn.errors import SettingsError, import_extra
 

@@ -54,7 +54,8 @@ def test_the_scheme_and_network_in_the_docs_plug_in(monkeypatch):
     Path("mine.py").write_text("\n".join(blocks))
     monkeypatch.syspath_prepend(Path.cwd())
     run = train(
-        "replay._target_=mine.Recent +replay.window=20 network._target_=mine.TanhNet +network.width=8"
+        "replay._target_=mine.Recent +replay.window=20 "
+        "network._target_=mine.TanhNet +network.width=8"
     )
     assert run.summary["updates"] == 125
 

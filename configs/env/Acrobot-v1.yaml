@@ -2,15 +2,16 @@
 tuned_for: discrete
 steps: 100_000
 
-preprocess:
-  scale_by_bounds: true
+network:
+  dueling: true
 
 agent:
   lr: 2e-3
-  n_step: 5
+  gamma: 0.995
+  n_step: 3
   target_every: 100
   epsilon_fraction: 0.1
-  v_min: -100.0
+  v_min: -200.0
   v_max: 0.0
 
 train:
@@ -18,4 +19,4 @@ train:
 
 eval:
   every: 10_000
-  episodes: 20
+  episodes: 50

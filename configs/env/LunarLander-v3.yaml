@@ -7,14 +7,16 @@ network:
   dueling: true
 
 agent:
-  lr: 1e-3
-  gamma: 0.995
+  lr: 2e-3
   n_step: 3
   loss: mse
   target_every: 100
   epsilon_fraction: 0.1
   v_min: -200.0
   v_max: 300.0
+
+replay:
+  capacity: 50_000
 
 train:
   every: 2

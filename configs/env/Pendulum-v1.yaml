@@ -13,5 +13,4 @@ agent:
   tau: 0.01
 
 eval:
-  every: 2000
-  episodes: 20
+  episodes: 50 # The start alone moves a return by hundreds.

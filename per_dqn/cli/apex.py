@@ -21,7 +21,8 @@ def main() -> None:
     args = parser.parse_intermixed_args()
     if processes < 2 or "RANK" not in os.environ:
         raise SettingsError(
-            f"Ape-X needs a learner and at least one actor. Start it with:\n  {start} env=CartPole-v1"
+            "Ape-X needs a learner and at least one actor. Start it with:\n"
+            f"  {start} env=CartPole-v1"
         )
 
     from per_dqn.distributed import apex

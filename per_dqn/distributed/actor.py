@@ -76,8 +76,9 @@ def _fill(
     count = len(message["reward"])
     for name, column in zip(FIELDS, zip(*outbox[:count], strict=True), strict=True):
         message[name] = column
-    columns: Any = [message[name].copy() for name in FIELDS]
-    message["error"] = learner.errors(Batch(*columns, np.ones(count, np.float32), np.arange(count)))
+    columns = {name: message[name].copy() for name in FIELDS}
+    batch = Batch(**columns, weights=np.ones(count, np.float32), ids=np.arange(count))
+    message["error"] = learner.errors(batch)
     message["episode_length"] = 0
     for i, (_, score, length) in enumerate(collector.finished[:count]):
         message["episode_return"][i], message["episode_length"][i] = score, length

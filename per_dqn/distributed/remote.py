@@ -83,8 +83,7 @@ class RemoteActors:
         self._reply(rank, self._learner.updates, bool(message["wants_weights"]))
         if not np.isfinite(message["error"]).all():
             raise NonFiniteError(f"actor {rank - 1} sent non-finite errors; try a lower agent.lr")
-        columns: Any = [message[name] for name in FIELDS]
-        self._unspent = len(self._replay.extend(*columns, message["error"]))
+        self._unspent = len(self._replay.extend(*(message[name] for name in (*FIELDS, "error"))))
         self._received[rank] += self._unspent
         self._weights_from[rank] = int(message["weights_from"])
         for i in np.flatnonzero(message["episode_length"]).tolist():

@@ -127,7 +127,7 @@ def describe(space: spaces.Space) -> dict[str, Any]:
     if isinstance(space, spaces.MultiDiscrete):
         return {"type": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
     if isinstance(space, spaces.MultiBinary):
-        return {"type": "MultiBinary", "shape": list(space.shape)}
+        return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "parts": [describe(part) for part in space]}
     assert isinstance(space, spaces.Dict)
@@ -143,7 +143,7 @@ def rebuild(data: dict[str, Any]) -> spaces.Space:
         case "MultiDiscrete":
             return spaces.MultiDiscrete(data["nvec"], start=data["start"])
         case "MultiBinary":
-            return spaces.MultiBinary(data["shape"])
+            return spaces.MultiBinary(data["n"])
         case "Tuple":
             return spaces.Tuple([rebuild(part) for part in data["parts"]])
     return spaces.Dict([(key, rebuild(part)) for key, part in data["parts"]])

@@ -8,6 +8,7 @@ is the value.
 import math
 
 import numpy as np
+from numba import uint64
 
 from per_dqn.agents.adam import BETA1, BETA2, CLIP_EPS
 from per_dqn.fused.tiles import (
@@ -189,7 +190,7 @@ def _weight_gradients(
     if min(inputs, outputs) <= _NARROW:
         for j in range(outputs):
             for k in range(inputs):
-                dw[np.uint64(j * inputs + k)] = row_dot(dy, j * stride, x, k * stride, stride)
+                dw[uint64(j * inputs + k)] = row_dot(dy, j * stride, x, k * stride, stride)
         return
     transposed, padded, width = scratch[TRANSPOSED], scratch[PADDED], _padded(inputs)
     for feature in range(0, inputs, BLOCK):
@@ -203,14 +204,14 @@ def _weight_gradients(
     if width != inputs:
         for j in range(outputs):
             for k in range(inputs):
-                dw[np.uint64(j * inputs + k)] = padded[np.uint64(j * width + k)]
+                dw[uint64(j * inputs + k)] = padded[uint64(j * width + k)]
 
 
 @subroutine
 def _load(activations: np.ndarray, obs: np.ndarray, stride: int) -> None:
     for feature in range(obs.shape[1]):
         for i in range(len(obs)):
-            activations[np.uint64(feature * stride + i)] = obs[i, feature]
+            activations[uint64(feature * stride + i)] = obs[i, feature]
 
 
 @subroutine
@@ -218,7 +219,7 @@ def _best_actions(best: np.ndarray, q: np.ndarray, actions: int, stride: int) ->
     for i in range(len(best)):
         choice, highest = 0, q[i]
         for j in range(1, actions):
-            value = q[np.uint64(j * stride + i)]
+            value = q[uint64(j * stride + i)]
             choice += (j - choice) * (value > highest)
             highest = max(highest, value)
         best[i] = choice

@@ -37,8 +37,12 @@ class Network(nn.Sequential):
             return NoisyLinear(inputs, outputs, noise_std)
 
         def hidden_layers(inputs: int) -> list[nn.Module]:
-            pairs = pairwise([inputs, *hidden])
-            return [layer for pair in pairs for layer in (linear(*pair), nn.ReLU(inplace=True))]
+            layers: list[nn.Module] = []
+            for pair in pairwise([inputs, *hidden]):
+                # Noise on the layer that reads the observation would drown a few small numbers.
+                make = linear if layers or is_image else nn.Linear
+                layers += [make(*pair), nn.ReLU(inplace=True)]
+            return layers
 
         is_image = len(input_shape) == 3
         torso, features = _convolutions(input_shape, conv) if is_image else ([], input_shape[0])

@@ -7,6 +7,7 @@ down, so no operation has to climb back up.
 """
 
 import numpy as np
+from numba import int64, uint64
 
 from per_dqn.jit import kernel, prefetch, subroutine
 
@@ -202,7 +203,7 @@ def _remove(tree: Tree, error: float, item: int) -> None:
 def _refill(tree: Tree, parent: int, position: int) -> None:
     """Merge the children at `position` and after it, or even them out if they are too many."""
     nodes, sizes, _ = tree
-    right = np.int64(nodes[parent, position + 1]["child"])
+    right = int64(nodes[parent, position + 1]["child"])
     total = sizes[nodes[parent, position]["child"]] + sizes[right]
     merge = total <= 2 * _FEWEST + 2
     _share(tree, parent, position, total if merge else total // 2)
@@ -216,7 +217,7 @@ def _share(tree: Tree, parent: int, position: int, left_size: int) -> None:
     """Move entries between two neighbouring children until the left one has `left_size`."""
     nodes, sizes, _ = tree
     left_entry, right_entry = nodes[parent, position], nodes[parent, position + 1]
-    left, right = np.int64(left_entry["child"]), np.int64(right_entry["child"])
+    left, right = int64(left_entry["child"]), int64(right_entry["child"])
     surplus = sizes[left] - left_size
     if surplus > 0:
         _make_room(tree, right, 0, surplus)
@@ -228,7 +229,7 @@ def _share(tree: Tree, parent: int, position: int, left_size: int) -> None:
         _drop(tree, right, 0, -surplus)
     sizes[left] = left_size
     left_entry["count"] = _count(nodes, left, left_size)
-    right_entry["count"] = _count(nodes, right, np.int64(sizes[right]))
+    right_entry["count"] = _count(nodes, right, int64(sizes[right]))
     right_entry["error"], right_entry["id"] = nodes[right, 0]["error"], nodes[right, 0]["id"]
 
 
@@ -236,7 +237,7 @@ def _share(tree: Tree, parent: int, position: int, left_size: int) -> None:
 def _locate(tree: Tree, node: int, error: float, item: int) -> int:
     """The last entry that does not come after the key, or else the first."""
     nodes, sizes, _ = tree
-    position, span = 0, np.int64(sizes[node])
+    position, span = 0, int64(sizes[node])
     while span > 1:  # No branch on the comparison, which the processor could not predict.
         half = span >> 1
         position += half & -_reached(nodes, node, position + half, error, item)
@@ -246,7 +247,7 @@ def _locate(tree: Tree, node: int, error: float, item: int) -> int:
 
 @subroutine
 def _reached(nodes: np.ndarray, node: int, position: int, error: float, item: int) -> int:
-    entry = nodes[np.uint64(node), np.uint64(position)]
+    entry = nodes[uint64(node), uint64(position)]
     return int((entry["error"] > error) | ((entry["error"] == error) & (entry["id"] >= item)))
 
 
@@ -262,7 +263,7 @@ def _count(nodes: np.ndarray, node: int, stop: int) -> int:
 def _make_room(tree: Tree, node: int, position: int, count: int) -> None:
     nodes, sizes, _ = tree
     for i in range(sizes[node] - 1, position - 1, -1):
-        nodes[node, np.uint64(i + count)] = nodes[node, np.uint64(i)]
+        nodes[node, uint64(i + count)] = nodes[node, uint64(i)]
     sizes[node] += count
 
 
@@ -271,7 +272,7 @@ def _drop(tree: Tree, node: int, position: int, count: int) -> None:
     nodes, sizes, _ = tree
     sizes[node] -= count
     for i in range(position, sizes[node]):
-        nodes[node, np.uint64(i)] = nodes[node, np.uint64(i + count)]
+        nodes[node, uint64(i)] = nodes[node, uint64(i + count)]
 
 
 @subroutine

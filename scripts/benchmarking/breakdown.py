@@ -20,7 +20,7 @@ from per_dqn.replay import PrioritizedReplayBuffer
 from per_dqn.training.loop import Trainer
 from per_dqn.training.monitor import Monitor
 
-_PARTS = {
+_PARTS: dict[str, list[tuple[type, str]]] = {
     "environment": [(Episodes, "step"), (Episodes, "reset")],
     "acting": [(Learner, "act"), (FusedDQN, "act")],
     "replay": [(PrioritizedReplayBuffer, name) for name in ("add", "sample", "update_priorities")],

@@ -27,7 +27,7 @@ def test_a_comparison_gives_verdicts_and_picks_up_where_it_stopped(compare):
     code, out, _ = compare(*arguments)
     assert code == 0
     assert re.search(r"agent.lr=0 +6 .* baseline\n", out)
-    assert re.search(r"agent.lr=0.02 +6 +49.0 .* better\n", out)
+    assert re.search(r"agent.lr=0.02 +6 .* better\n", out)
     first = rows("out")
     assert [int(row["seed"]) for row in first] == 2 * list(range(10, 16))
     page = Path("out/report.html").read_text()

@@ -99,12 +99,14 @@ def test_the_best_policy_is_the_one_from_the_best_evaluation():
 @pytest.mark.parametrize("obs", [name for name in OBSERVATIONS if name != "sequence"])
 def test_every_kind_of_observation(obs):
     run = train(
-        "env=toys:Spaces-v0 num_envs=3 agent.lr=0.02 agent.gamma=0", env_kwargs={"obs": obs}
+        "env=toys:Spaces-v0 num_envs=3 steps=1500 agent.lr=0.02 agent.gamma=0",
+        env_kwargs={"obs": obs},
     )
     policy = load_policy(run, "last")
     assert policy.observation_space == OBSERVATIONS[obs]
-    assert policy.act(OBSERVATIONS[obs].sample()) == 7  # The reward is the action, 5 to 7.
-    assert run.summary["updates"] == 125
+    policy.observation_space.seed(0)
+    assert policy.act(policy.observation_space.sample()) == 7  # The reward is the action, 5 to 7.
+    assert run.summary["updates"] == 725
 
 
 @pytest.mark.parametrize("agent", ["auto", "td3", "ddpg"])
@@ -115,7 +117,9 @@ def test_asymmetric_continuous_actions(agent, obs):
         f"env=toys:Spaces-v0 agent={agent} {tuning}", env_kwargs={"obs": obs, "action": "box"}
     )
     assert run.summary["agent"] == ("sac" if agent == "auto" else agent)
-    action = load_policy(run).act(OBSERVATIONS[obs].sample())
+    policy = load_policy(run)
+    policy.observation_space.seed(0)
+    action = policy.act(policy.observation_space.sample())
     assert action.shape == (1, 2)
     assert action[0, 1] > -1  # The reward is the sum, and this part ranges from -4 to 0.
 
@@ -125,7 +129,9 @@ def test_asymmetric_continuous_actions(agent, obs):
 )
 @pytest.mark.parametrize("job", ["agent=dqn", "agent=rainbow", "env=Pendulum-v1"])
 def test_every_scheme_with_every_agent(job, replay):
-    curves = events(train(f"{job} replay={replay} steps=120").run_dir)
+    curves = events(
+        train(f"{job} replay={replay} steps=120 agent.tau=1 agent.target_every=3").run_dir
+    )
     unweighted = curves["replay/mean_weight"][-1][1] == 1
     assert unweighted == (replay in ("uniform", "lap"))
 
