@@ -86,9 +86,9 @@ def run(
         eval_env = task.episodes(env, Stream.EVALUATION.seed(settings))
         eval_seeds = Stream.EVALUATION.integers(settings, settings.eval.episodes)
 
-        def play() -> list[float]:
+        def play(watch: Callable[[int], None]) -> list[float]:
             with learner.without_noise():
-                return evaluate(eval_env, learner.act, eval_seeds, settings.eval.max_steps)
+                return evaluate(eval_env, learner.act, eval_seeds, settings.eval.max_steps, watch)
 
         # Every refusal has had its turn, so only now is a folder made.
         if folder is None:

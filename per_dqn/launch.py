@@ -1,5 +1,6 @@
 """Many runs, through any of Hydra's launchers."""
 
+import contextlib
 import os
 import sys
 import traceback
@@ -49,8 +50,9 @@ class Job:
 
     def fail(self, reason: str) -> None:
         print(f"error: {self.path}: {reason}", file=sys.stderr)
-        self.path.mkdir(parents=True, exist_ok=True)
-        RunFolder(self.path).failure_file.write_text(reason, encoding="utf-8")
+        with contextlib.suppress(OSError):  # The reason may be a full disk.
+            self.path.mkdir(parents=True, exist_ok=True)
+            RunFolder(self.path).failure_file.write_text(reason, encoding="utf-8")
 
 
 def split_hydra(overrides: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -9,11 +9,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 from benchmarking.turns import machine, pin, spread, table
 
-from per_dqn.cli.common import command
+from per_dqn.cli.common import command, count
 from per_dqn.errors import import_extra
-from per_dqn.replay import PrioritizedReplayBuffer, Proportional, Rank, Scheme
+from per_dqn.replay import FrameStorage, PrioritizedReplayBuffer, Proportional, Rank, Scheme
+from per_dqn.replay.n_step import NStepWindow
 
 FULL = 2**20
 CALLS = 300
@@ -31,9 +33,9 @@ class Buffer(NamedTuple):
 def ours(scheme: Scheme, size: int) -> Buffer:
     buffer = PrioritizedReplayBuffer(size, scheme, seed=0)
     for start in range(0, size, 10_000):
-        count = min(10_000, size - start)
-        obs, ones = RNG.random((count, 4), np.float32), np.ones(count)
-        buffer.extend(obs, ones.astype(np.int64), ones, obs, ones, RNG.random(count))
+        rows = min(10_000, size - start)
+        obs, ones = RNG.random((rows, 4), np.float32), np.ones(rows)
+        buffer.extend(obs, ones.astype(np.int64), ones, obs, ones, RNG.random(rows))
     return Buffer(
         lambda errors: buffer.update_priorities(buffer.sample(len(errors), 0.4).ids, errors),
         lambda: buffer.add(OBS, 1, 1.0, OBS, 0.99),
@@ -112,12 +114,38 @@ def growth(turns: int, largest: int) -> str:
     return table(["Items, batch 32", *header], rows)
 
 
+def atari_memory(size: int) -> str:
+    """Resident memory, with every frame different, stacks of 4, n = 3 and 1,000-step games."""
+    process, frame = psutil.Process(), RNG.integers(256, size=(84, 84), dtype=np.uint8)
+    before = process.memory_info().rss
+    buffer = PrioritizedReplayBuffer(size, storage=FrameStorage())
+    window = NStepWindow(3, 0.99, buffer.add)
+    stamps = itertools.count()
+
+    def new_frame() -> np.ndarray:
+        frame[0, :8].view(np.int64)[0] = next(stamps)
+        return frame[None]
+
+    while buffer.added < 1.05 * size:
+        obs = new_frame().repeat(4, 0)
+        for _ in range(1000):
+            obs, previous = np.concatenate([obs[1:], new_frame()]), obs
+            window.push(previous, 0, 0.0, obs)
+        window.flush(obs, terminal=True)
+    used = process.memory_info().rss - before
+    return f"A full Atari buffer of {size:,} transitions: {used / 1e9:.2f} GB"
+
+
 @command
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=15)
     parser.add_argument("--largest", type=int, default=7, help="go up to 10^this items")
+    parser.add_argument("--atari", type=count, help="only fill an Atari buffer of this size")
     args = parser.parse_args()
+    if args.atari:
+        print(atari_memory(args.atari))
+        return
     pin()
     print(machine() + "\n")
     print(against_peers(args.turns))

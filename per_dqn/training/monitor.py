@@ -19,13 +19,17 @@ from per_dqn.training.signals import DeferredSignals
 _LOGS_PER_HISTOGRAM = 5
 
 
+class _Signalled(BaseException):
+    """Breaks off an evaluation, which is made up for when the run goes on."""
+
+
 class Monitor:
     """`evaluate` plays the greedy episodes, and `policy_description` is stored with the weights."""
 
     def __init__(
         self,
         trainer: Trainer,
-        evaluate: Callable[[], list[float]],
+        evaluate: Callable[[Callable[[int], None]], list[float]],
         policy_description: dict[str, Any],
         folder: RunFolder,
         console: Console,
@@ -37,6 +41,7 @@ class Monitor:
         self._signals = DeferredSignals(self._come_now)
         self._recent_returns: deque[float] = deque(maxlen=20)
         self._log_lengths: dict[str, int] = {}
+        self._evaluation_due = False
         self.next_step = 0
         self.seconds = 0.0  # Spent training, which leaves out evaluation.
         self.last_return: float | None = None
@@ -50,6 +55,7 @@ class Monitor:
                 self._console.warn(warning)
             self.seconds, self.last_return = state["seconds"], state["last_return"]
             self.best, self._log_lengths = state["best"], state["log_lengths"]
+            self._evaluation_due = state["evaluation_due"]
 
         self._folder.restore(load, self._console.warn)
 
@@ -66,6 +72,8 @@ class Monitor:
             self._plan(trainer.step)
             console.start(trainer.step, self._settings.steps)
             try:
+                if self._evaluation_due:
+                    self._evaluate_and_save(trainer.step)
                 trainer.run(self)
             except NonFiniteError as error:
                 raise NonFiniteError(f"stopped at step {trainer.step}: {error}") from None
@@ -80,14 +88,22 @@ class Monitor:
         settings, last = self._settings, step == self._settings.steps
         self._tick()
         self._log_episodes()
-        if last or _due(step, settings.eval.every):
-            self._run_evaluation(step)
         if last or _due(step, settings.log.every):
             self._log(step)
-        if self._signals.pending and not last:
-            self._stop(step)
-        elif last or _due(step, settings.checkpoint_every):
+        self._evaluation_due = last or _due(step, settings.eval.every)
+        self._evaluate_and_save(step)
+
+    def _evaluate_and_save(self, step: int) -> None:
+        while self._evaluation_due or self._signals.pending:
+            if self._signals.pending:
+                self._stop(step)
+            with contextlib.suppress(_Signalled):
+                if self._evaluation_due:
+                    self._run_evaluation(step)
+            self._clock = time.perf_counter()
+        if step == self._settings.steps or _due(step, self._settings.checkpoint_every):
             self._save(step)
+        self._show_progress(step)
         self._plan(step)
 
     def _stop(self, step: int) -> None:
@@ -129,6 +145,8 @@ class Monitor:
         if step == self._settings.steps or _due(step, histogram_every):
             for tag, numbers in diagnostics.histograms(self._trainer).items():
                 self._metrics.histogram(step, tag, numbers)
+
+    def _show_progress(self, step: int) -> None:
         self._metrics.flush()
         notes = []
         if self._recent_returns:
@@ -138,14 +156,17 @@ class Monitor:
         self._console.progress(step, ", ".join(notes))
 
     def _run_evaluation(self, step: int) -> None:
+        def give_way(_episode: int) -> None:
+            if self._signals.pending:  # An evaluation can outlast a scheduler's patience.
+                raise _Signalled
+
         self._trainer.learner.check_finite()
-        self.last_return = statistics.fmean(self._evaluate())
+        self.last_return, self._evaluation_due = statistics.fmean(self._evaluate(give_way)), False
         self._metrics.scalars(step, self.seconds, {"eval/return": self.last_return})
         # A tie goes to the later policy, which has seen more.
         if self.best is None or self.last_return >= self.best["return"]:
             self.best = {**self._policy(), "return": self.last_return}
             self._folder.write_policy("best", self._description | self.best)
-        self._clock = time.perf_counter()
 
     def _save(self, step: int) -> None:
         self._trainer.learner.check_finite()
@@ -154,6 +175,7 @@ class Monitor:
             "seconds": self.seconds,
             "last_return": self.last_return,
             "best": self.best,
+            "evaluation_due": self._evaluation_due,
             "log_lengths": self._metrics.lengths(),
         }
         self._folder.write_checkpoint(step, state)

@@ -1,4 +1,5 @@
 import errno
+import itertools
 import json
 import shutil
 import signal
@@ -12,6 +13,7 @@ from helpers import ROOT, TINY, events, final_state, finish, flip_a_byte, start,
 import per_dqn
 from per_dqn.run import archive
 from per_dqn.run.folder import RunFolder
+from per_dqn.training.evaluation import evaluate
 
 SAVING = "checkpoint.every=101 eval.every=100"
 # The job, and the step at which it is killed. Checkpoints fall in mid-round and mid-episode.
@@ -75,6 +77,24 @@ def test_a_signal_saves_and_prints_the_way_back(number, cli):
     assert f"Saved at step {final_state('my run')['step']:,}" in output
     assert "train.py resume='my run'" in output
     assert "Traceback" not in output
+
+
+@pytest.mark.parametrize("evaluation", [1, 3])
+def test_ctrl_c_breaks_off_an_evaluation_and_resuming_makes_up_for_it(evaluation, monkeypatch):
+    count = itertools.count(1)
+
+    def interrupted(*arguments):
+        if next(count) == evaluation:
+            signal.raise_signal(signal.SIGINT)
+        return evaluate(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("per_dqn.job.evaluate", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            train(SAVING, run_dir="run")
+    assert len(events("run").get("eval/return", [])) == evaluation - 1
+    per_dqn.train(resume="run")
+    assert curves_of("run") == curves_of(train(SAVING).run_dir)
 
 
 def test_a_thousand_steps_and_a_thousand_more_in_a_new_process():

@@ -129,11 +129,12 @@ def test_asymmetric_continuous_actions(agent, obs):
 )
 @pytest.mark.parametrize("job", ["agent=dqn", "agent=rainbow", "env=Pendulum-v1"])
 def test_every_scheme_with_every_agent(job, replay):
-    curves = events(
-        train(f"{job} replay={replay} steps=120 agent.tau=1 agent.target_every=3").run_dir
-    )
-    unweighted = curves["replay/mean_weight"][-1][1] == 1
-    assert unweighted == (replay in ("uniform", "lap"))
+    curves = events(train(f"{job} replay={replay} steps=120").run_dir)
+    last = {tag: points[-1][1] for tag, points in curves.items()}
+    if replay == "relo":  # This early, the online network is hardly ever worse than its target.
+        assert 0 <= last["train/td_error"] < 0.1 * last["train/loss"]
+    else:
+        assert (last["replay/mean_weight"] == 1) == (replay in ("uniform", "lap"))
 
 
 def test_a_users_network_and_scheme():
