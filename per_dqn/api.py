@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from per_dqn import job
-from per_dqn.compose import Composer, quoted
+from per_dqn.compose import Composer
 from per_dqn.config import flatten
 from per_dqn.errors import SettingsError
+from per_dqn.overrides import quoted
 from per_dqn.training.console import Console
 
 
@@ -30,7 +31,8 @@ def train(
     lines: list[str] = []
     for group in (*overrides, settings):
         if isinstance(group, Mapping):
-            lines += [_line(key, value) for key, value in flatten(group).items() if value != {}]
+            pairs = flatten(group).items()
+            lines += [_line(key, value) for key, value in pairs if not isinstance(value, Mapping)]
         else:
             lines += [group] if isinstance(group, str) else group
     composer = Composer(config_name, None if config_dir is None else os.fspath(config_dir))

@@ -95,6 +95,8 @@ def build_learner(settings: Settings, task: Task, device: torch.device) -> tuple
         try:
             if settings.train.compile:
                 raise NotFusable("train.compile is on")
+            if isinstance(task.observations, ImageObservations):
+                raise NotFusable("the fused update does not take images")
             fused = fuse(learner)
         except NotFusable as obstacle:
             if settings.backend == "fused":
@@ -160,6 +162,8 @@ def _torch_learner(settings: Settings, task: Task, device: torch.device) -> Lear
     agent, bfloat16 = settings.agent, settings.train.precision == "bfloat16"
     if bfloat16 and not isinstance(task.observations, ImageObservations):
         raise SettingsError("train.precision=bfloat16 is for image observations; use float32")
+    if settings.network.conv is not None and not isinstance(task.observations, ImageObservations):
+        raise SettingsError(f"network.conv is for images, which {settings.env} does not give")
     policy = build_policy(settings, task)
     if isinstance(agent, DQNSettings):
         assert isinstance(policy, GreedyQ)

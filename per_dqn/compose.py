@@ -4,34 +4,32 @@ The config is composed twice. The first pass yields the environment, whose id an
 the preset, the family and the agent for the second.
 """
 
-import contextlib
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import yaml
-from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
-from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import ConfigSearchPath
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
-from hydra.core.utils import setup_globals
-from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from hydra.plugins.config_source import ConfigResult
+from hydra.core.override_parser.types import OverrideType
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
-from per_dqn.config import Settings, flatten, unknown_key, validate
+from per_dqn.config import Settings, flatten, validate
 from per_dqn.envs import arcade
 from per_dqn.envs.make import find_spec, make_plain
 from per_dqn.envs.spaces import actions_for, is_image, observations_for
-from per_dqn.errors import SettingsError, missing_extra
+from per_dqn.errors import SettingsError
+from per_dqn.overrides import (
+    PATH_KEYS,
+    explained_hydra_errors,
+    parse,
+    quoted,
+    set_up_hydra,
+    split_paths,
+)
 from per_dqn.request import Request, fresh, resumed
 
 _PACKAGE = Path(__file__).resolve().parent
@@ -39,8 +37,7 @@ _PACKAGE = Path(__file__).resolve().parent
 CONFIG_DIR = (
     _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 )
-_PATH_KEYS = "run_dir", "resume"
-_PLUGIN_EXTRAS = {"joblib": "sweep", "optuna": "sweep", "submitit": "slurm"}
+_GROUPS = "env", "agent", "network", "replay"
 
 
 @dataclass(frozen=True)
@@ -74,7 +71,7 @@ class Composer:
             return loader.load_configuration(self.config_name, list(overrides), mode, False)
 
     def search_path(self) -> ConfigSearchPath:
-        _set_up_hydra()
+        set_up_hydra()
         search_path = create_config_search_path(f"utf8://{CONFIG_DIR}")
         if self.config_dir is not None:
             if not Path(self.config_dir).is_dir():
@@ -84,118 +81,81 @@ class Composer:
         return search_path
 
     def _compose(self, overrides: Sequence[str]) -> tuple[Settings, dict[str, str]]:
-        parsed = parse(overrides)
-        for override in parsed:
-            if override.is_sweep_override():
-                raise SettingsError(
-                    f"{override.input_line} lists several values: add -m to sweep over them, "
-                    "or write a decimal point, or [a,b] for a list"
-                )
-        given = [str(override.input_line) for override in parsed]
-        # Which keys an agent has depends on the agent, and that is not chosen yet.
-        before_agent = [line for line in given if not re.match(r"\W*agent\.", line)]
-        first = self.config(before_agent)
-        choices = first.hydra.runtime.choices
+        given = _single_values(overrides)
+        env = self._inspect(given)
+        picks = [f"family={env.family}"] if env.family else []
+        picks += ["agent=sac"] if env.agent_is_open and env.actions == "continuous" else []
+        config = self.config([*given, *picks, f"env={quoted(env.id)}"])
+        if config.get("tuned_for") not in (None, env.actions):
+            config = self.config([*given, *picks, "env=no_preset"])
+        config.env = env.name
         with explained_hydra_errors():
-            env = str(choices.env if OmegaConf.is_interpolation(first, "env") else first.env)
-            spec = find_spec(env)
+            values = {str(key): _plain(config, str(key)) for key in config if key != "hydra"}
+
+        agent = values.get("agent")
+        if isinstance(agent, dict) and (agent.get("kind") == "dqn") != (env.actions == "discrete"):
+            fitting = "dqn or rainbow" if env.actions == "discrete" else "sac, td3 or ddpg"
+            raise SettingsError(
+                f"agent={agent.get('name')} can't serve the action space of {env.id}, "
+                f"which is {env.actions}; use agent={fitting}"
+            )
+        for line in given:
+            if line.startswith("atari.") and env.family != "atari":
+                raise SettingsError(f"{line} applies to Atari's screens only, not to {env.id}")
+        values.pop("tuned_for", None)
+        paths = {key: str(path) for key in PATH_KEYS if (path := values.pop(key, None))}
+        if config.hydra.run.dir != ".":
+            paths.setdefault("run_dir", config.hydra.run.dir)
+        return validate(values), paths
+
+    def _inspect(self, given: list[str]) -> "_Environment":
+        # Which keys an agent has depends on the agent, and that is not chosen yet.
+        lines = [line for line in given if not re.match(r"\W*agent\.", line)]
+        config = self.config(lines)
+        choices = config.hydra.runtime.choices
+        if choices.get("family") is not None:
+            raise SettingsError("family follows from the environment, and can't be set")
+        typed = any(line.startswith("env=") for line in given)
+        with explained_hydra_errors():
+            from_group = typed or OmegaConf.is_interpolation(config, "env")
+            name = str(choices.env if from_group else config.env)
+            spec = find_spec(name)
             if spec.id != choices.env:  # Its preset, found only now, may hold env_kwargs.
-                first = self.config([*before_agent, f"env={quoted(spec.id)}"])
-            kwargs = _plain(first, "env_kwargs")
+                config = self.config([*lines, f"env={quoted(spec.id)}"])
+            kwargs = _plain(config, "env_kwargs")
         if not isinstance(kwargs, dict):
             raise SettingsError("env_kwargs takes names: +env_kwargs.NAME=VALUE")
         family = arcade.family(spec, kwargs)
         with make_plain(spec, kwargs) as probe:
             observations_for(probe.observation_space)
-            kind = actions_for(probe.action_space).kind
+            actions = actions_for(probe.action_space).kind
             family = family or ("pixels" if is_image(probe.observation_space) else None)
+        module = name.rpartition(":")[0]
+        name = f"{module}:{spec.id}" if module else spec.id
+        return _Environment(name, spec.id, family, actions, choices.get("agent") == "auto")
 
-        picks = [f"family={family}"] if family and choices.family is None else []
-        if choices.agent == "auto" and kind == "continuous":
-            picks.append("agent=sac")
-        config = self.config([*given, *picks, f"env={quoted(spec.id)}"])
-        if config.tuned_for not in (None, kind):
-            config = self.config([*given, *picks, "env=no_preset"])
-        if (config.agent.get("kind") == "dqn") != (kind == "discrete"):
-            fitting = "dqn or rainbow" if kind == "discrete" else "sac, td3 or ddpg"
+
+class _Environment(NamedTuple):
+    name: str  # With its module, if it has one.
+    id: str
+    family: str | None
+    actions: str
+    agent_is_open: bool
+
+
+def _single_values(overrides: Sequence[str]) -> list[str]:
+    parsed = parse(overrides)
+    for override in parsed:
+        if override.is_sweep_override():
             raise SettingsError(
-                f"agent={config.agent.get('name')} can't serve the action space of {spec.id}, "
-                f"which is {kind}; use agent={fitting}"
+                f"{override.input_line} lists several values: add -m to sweep over them, "
+                "or write a decimal point, or [a,b] for a list"
             )
-
-        module = env.rpartition(":")[0]
-        config.env = f"{module}:{spec.id}" if module else spec.id
-        with explained_hydra_errors():
-            values = {str(key): _plain(config, str(key)) for key in config if key != "hydra"}
-        values.pop("tuned_for", None)
-        paths = {key: str(path) for key in _PATH_KEYS if (path := values.pop(key, None))}
-        if config.hydra.run.dir != ".":
-            paths.setdefault("run_dir", config.hydra.run.dir)
-        return validate(values), paths
-
-
-def parse(overrides: Sequence[str]) -> list[Override]:
-    """Hydra's grammar, but text that it would need quotes for is taken as it stands."""
-    parser, parsed = OverridesParser.create(), []
-    for line in overrides:
-        key, equals, value = line.partition("=")
-        try:
-            parsed += parser.parse_overrides([line])
-        except OverrideParseException:
-            if not equals or not re.fullmatch(r"[+~]*[\w./@]+", key, re.ASCII) or value.isascii():
-                raise SettingsError(
-                    f"can't read {line!r}: write KEY=VALUE, with unusual text in quotes"
-                ) from None
-            parsed += parser.parse_overrides([f"{key}={quoted(value)}"])
-    return parsed
-
-
-def split_paths(overrides: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """Take out `run_dir` and `resume`. They are literal text, whatever Hydra would make of them."""
-    rest, paths = [], {}
-    for line in overrides:
-        key, equals, value = line.partition("=")
-        if key.lstrip("+") not in _PATH_KEYS or not equals:
-            rest.append(line)
-        elif not value:
-            raise SettingsError(f"{key}= is empty; name a folder")
-        elif value != "null":
-            in_quotes = len(value) > 2 and value[0] == value[-1] and value[0] in "'\""
-            paths[key.lstrip("+")] = value[1:-1] if in_quotes else value
-    return rest, paths
-
-
-def quoted(text: str) -> str:
-    return QuotedString(text, Quote.single).with_quotes()
-
-
-def _set_up_hydra() -> None:
-    SourcesRegistry.instance().register(_FileSource)
-    if version.getbase() is None or not version.base_at_least("1.3"):
-        version.setbase("1.3")
-    if not OmegaConf.has_resolver("now"):
-        setup_globals()
-    OmegaConf.register_new_resolver("if", lambda test, yes, no: yes if test else no, replace=True)
-
-
-@contextlib.contextmanager
-def explained_hydra_errors() -> Iterator[None]:
-    try:
-        yield
-    except MissingConfigException as error:
-        group, _, option = str(error.missing_cfg_file).rpartition("/")
-        for plugin, extra in _PLUGIN_EXTRAS.items():
-            if option.startswith(plugin):
-                raise missing_extra(extra, f"{group}={option}") from None
-        if not error.options:
-            raise SettingsError(str(error).splitlines()[0] + " Check --config-dir.") from None
-        options = ", ".join(name for name in error.options if not name.startswith("_"))
-        raise SettingsError(f"{group}={option} is unknown; choose from {options}") from None
-    except (HydraException, OmegaConfBaseException) as error:
-        key = re.match(r"Could not override '([^']+)'\.\s+To append", str(error))
-        cause = f" ({str(error.__cause__).splitlines()[0]})" if error.__cause__ else ""
-        message = unknown_key(key[1]) if key else " ".join(str(error).split("\n")[:2]) + cause
-        raise SettingsError(message) from None
+        if override.key_or_group in _GROUPS and not (
+            override.type == OverrideType.CHANGE and isinstance(override.value(), str)
+        ):
+            raise SettingsError(f"{override.input_line}: write {override.key_or_group}=NAME")
+    return [str(override.input_line) for override in parsed]
 
 
 def _plain(config: DictConfig, key: str) -> Any:
@@ -203,28 +163,3 @@ def _plain(config: DictConfig, key: str) -> Any:
     if not OmegaConf.is_config(value):
         return value
     return OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
-
-
-class _FileSource(FileConfigSource):
-    """Hydra misses the `# @package` line behind a byte-order mark, and misplaces the settings."""
-
-    @staticmethod
-    def scheme() -> str:
-        return "utf8"
-
-    def load_config(self, config_path: str) -> ConfigResult:
-        path = Path(self.path, self._normalize_file_name(config_path))
-        if not path.is_file():
-            return super().load_config(config_path)
-        try:
-            text = path.read_text(encoding="utf-8-sig")
-            config = OmegaConf.create(text)
-        except UnicodeError:
-            raise SettingsError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-        except (yaml.YAMLError, AssertionError) as error:
-            raise SettingsError(
-                f"{path} is not valid YAML: {' '.join(str(error).split())}"
-            ) from None
-        return ConfigResult(
-            self.provider, f"utf8://{self.path}", config, self._get_header_dict(text)
-        )

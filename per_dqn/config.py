@@ -11,6 +11,7 @@ from pydantic import (
     ConfigDict,
     Field,
     JsonValue,
+    StrictBool,
     ValidationError,
     model_validator,
 )
@@ -29,10 +30,11 @@ def _not_a_switch(value: Any) -> Any:
 _Number = BeforeValidator(_not_a_switch)
 Whole = Annotated[int, Field(ge=0, lt=2**63), _Number]
 Count = Annotated[int, Field(ge=1, lt=2**63), _Number]
-Real = Annotated[float, _Number]
+Real = Annotated[float, Field(gt=-1e30, lt=1e30), _Number]  # Safe as a float32.
+Few = Annotated[int, Field(ge=1, lt=100_000), _Number]
 Share = Annotated[float, Field(ge=0, le=1), _Number]
-Positive = Annotated[float, Field(gt=0), _Number]
-NonNegative = Annotated[float, Field(ge=0), _Number]
+Positive = Annotated[float, Field(gt=0, lt=1e30), _Number]
+NonNegative = Annotated[float, Field(ge=0, lt=1e30), _Number]
 
 
 def _about(description: str, **constraints: Any) -> Any:
@@ -63,17 +65,17 @@ class AgentSettings(Section):
 
 class DQNSettings(AgentSettings):
     kind: Literal["dqn"]
-    double: bool = _about("double Q-learning")
+    double: StrictBool = _about("double Q-learning")
     epsilon_start: Share = _about("share of random actions at the start")
     epsilon_end: Share = _about("share of random actions once epsilon has fallen")
     epsilon_fraction: Share = _about("share of the run over which epsilon falls")
     hold_zipf: Annotated[Real, Field(gt=1)] | None = _about(
         "hold each random action for a Zipf(this) number of steps; null: one step"
     )
-    noisy: bool = _about("explore with noisy layers")
+    noisy: StrictBool = _about("explore with noisy layers")
     noise_std: Positive = _about("the noisy layers' first scale")
-    categorical: bool = _about("learn a distribution of returns (C51)")
-    atoms: Annotated[Count, Field(ge=2)] = _about("values in that distribution")
+    categorical: StrictBool = _about("learn a distribution of returns (C51)")
+    atoms: Annotated[Few, Field(ge=2)] = _about("values in that distribution")
     v_min: Real = _about("its lowest value")
     v_max: Real = _about("its highest value")
 
@@ -86,7 +88,7 @@ class DQNSettings(AgentSettings):
 
 class TD3Settings(AgentSettings):
     kind: Literal["td3"]
-    critics: Count = _about("critics, of which the lowest makes the target")
+    critics: Few = _about("critics, of which the lowest makes the target")
     policy_delay: Count = _about("critic updates per actor and target update")
     target_noise: NonNegative = _about("noise on the target's action, for actions in [-1, 1]")
     target_noise_clip: NonNegative = _about("the bound on that noise")
@@ -95,7 +97,7 @@ class TD3Settings(AgentSettings):
 
 class SACSettings(AgentSettings):
     kind: Literal["sac"]
-    critics: Count = _about("critics, of which the lowest makes the target")
+    critics: Few = _about("critics, of which the lowest makes the target")
     temperature: Positive = _about("the entropy temperature's first value; it is then learned")
     target_entropy: Real | None = _about("null: minus the number of action dimensions")
 
@@ -112,7 +114,7 @@ class Pluggable(Section):
 class NetworkSettings(Pluggable):
     target: str = _about("an nn.Module class, called as (input_shape, outputs)", alias="_target_")
     hidden: list[Count] = _about("widths of the hidden layers, such as [64,64]")
-    dueling: bool = _about("separate value and advantage streams")
+    dueling: StrictBool = _about("separate value and advantage streams")
     conv: list[tuple[Count, Count, Count]] | None = _about(
         "for images: [[channels,kernel,stride],...]; null: chosen by the image's size"
     )
@@ -131,16 +133,16 @@ class ReplaySettings(Pluggable):
 
 
 class PreprocessSettings(Section):
-    scale_by_bounds: bool = _about("map each bounded observation to [-1, 1]")
-    frame_stack: Count = _about("observations stacked into one")
-    clip_rewards: bool = _about("clip rewards to [-1, 1], for learning only")
+    scale_by_bounds: StrictBool = _about("map each bounded observation to [-1, 1]")
+    frame_stack: Few = _about("observations stacked into one")
+    clip_rewards: StrictBool = _about("clip rewards to [-1, 1], for learning only")
 
 
 class AtariSettings(Section):
     sticky_actions: Share | None = _about("chance of repeating an action; null: the id's own")
     noop_max: Whole = _about("most no-ops at the start of a game")
     frame_skip: Count = _about("emulator frames per step")
-    life_loss_terminal: bool = _about("a lost life ends the return, for learning only")
+    life_loss_terminal: StrictBool = _about("a lost life ends the return, for learning only")
 
 
 class TrainSettings(Section):
@@ -149,12 +151,12 @@ class TrainSettings(Section):
     updates: Count = _about("updates in each round")
     horizon: Count | None = _about("steps over which the schedules run; null: steps")
     precision: Literal["float32", "bfloat16"] = _about("float32, or bfloat16 for images")
-    compile: bool = _about("pass the networks through torch.compile")
+    compile: StrictBool = _about("pass the networks through torch.compile")
 
 
 class EvalSettings(Section):
     every: Whole = _about("steps between evaluations; 0: only at the end")
-    episodes: Count = _about("greedy episodes in each")
+    episodes: Few = _about("greedy episodes in each")
     max_steps: Count | None = _about("cut episodes here; null: the time limit, or else 27,000")
 
 
@@ -169,7 +171,7 @@ class CheckpointSettings(Section):
 
 
 class ApexSettings(Section):
-    send_every: Count = _about("transitions in one message from an actor")
+    send_every: Few = _about("transitions in one message from an actor")
     refresh_every: Count = _about("an actor's steps between fresh weights")
     timeout: Positive = _about("seconds of silence after which a peer counts as dead")
 
@@ -177,7 +179,7 @@ class ApexSettings(Section):
 class Settings(Section):
     env: str = _about("any Gymnasium id, or module:Id")
     env_kwargs: dict[str, JsonValue] = _about("passed to the environment: +env_kwargs.NAME=VALUE")
-    num_envs: Count = _about("environments to collect from")
+    num_envs: Few = _about("environments to collect from")
     seed: Whole = _about("the same seed gives the same run on a CPU")
     steps: Count = _about("environment steps in all; 1e5 and 100_000 both work")
     alpha: Share = _about("how strongly priorities count: 0 is uniform")
@@ -185,7 +187,7 @@ class Settings(Section):
     beta_end: Share = _about("the same at the end; beta rises linearly")
     device: str = _about("auto, cpu, cuda or cuda:N")
     backend: Literal["auto", "torch", "fused"] = _about("auto, torch (autograd) or fused (Numba)")
-    threads: Count | None = _about("torch's CPU threads; null: 1, or all cores for large images")
+    threads: Few | None = _about("torch's CPU threads; null: 1, or all cores for large images")
     agent: Annotated[DQNSettings | TD3Settings | SACSettings, Field(discriminator="kind")]
     network: NetworkSettings
     replay: ReplaySettings
@@ -201,6 +203,12 @@ class Settings(Section):
     def _known_device(self) -> "Settings":
         if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9][0-9]?))?", self.device):
             raise ValueError(f"device={self.device} is unknown: use auto, cpu, cuda or cuda:N")
+        return self
+
+    @model_validator(mode="after")
+    def _dueling_needs_q_values(self) -> "Settings":
+        if self.network.dueling and self.agent.kind != "dqn":
+            raise ValueError(f"network.dueling is for DQN and Rainbow, not for {self.agent.name}")
         return self
 
     @property
@@ -268,6 +276,8 @@ def _explain(problem: Mapping[str, Any]) -> str:
         return f"{key} is missing; a config of your own should list train under defaults"
     if isinstance(value, Mapping):
         return f"{key}: {reason}" if key else reason
+    if problem["type"] == "bool_type":
+        reason = "must be true or false"
     if key in ("alpha", "beta", "beta_end"):
         reason = "must be a number within 0 to 1"
     if problem["type"] == "less_than_equal" and isinstance(value, int):

@@ -17,7 +17,7 @@ from per_dqn.build import Stream, Task
 from per_dqn.config import Settings
 from per_dqn.envs.make import make_env
 from per_dqn.envs.spaces import describe
-from per_dqn.errors import RunError
+from per_dqn.errors import RunError, SettingsError
 from per_dqn.jit import shared_compilation
 from per_dqn.replay import PrioritizedReplayBuffer
 from per_dqn.request import Request
@@ -107,6 +107,8 @@ def run(
             f"{settings.steps:,} steps, seed {settings.seed}, on {device}"
         )
         console.say(f"Backend: {learner.backend} ({reason})")
+        if settings.train.learning_starts >= settings.steps:
+            console.warn("train.learning_starts is not below steps, so this run learns nothing")
         if request.resumes:
             _restore(monitor, trainer, folder, console)
         for outdated in folder.summary_file, folder.failure_file:
@@ -130,18 +132,23 @@ def _on_this_machine(request: Request, console: Console) -> Settings:
 def _restore(monitor: Monitor, trainer: Trainer, folder: RunFolder, console: Console) -> None:
     settings, before = trainer.settings, folder.read_settings()
     monitor.restore()
-    if trainer.step > settings.steps:
-        raise RunError(f"{folder.path} is at step {trainer.step} already; raise steps")
+    if not trainer.step and folder.policy_file("last").exists():
+        raise RunError(
+            f"{folder.path} has lost its checkpoints, and starting again would overwrite its "
+            "results; start a new run"
+        )
+    if settings.steps != before.steps and trainer.step >= settings.steps:
+        raise SettingsError(f"steps={settings.steps}: this run is at step {trainer.step} already")
     start = f"step {trainer.step:,}" if trainer.step else "the start, as it has no checkpoint yet"
     console.say(f"Resuming {folder.path} from {start}.")
     if settings.horizon != before.horizon:
         console.say(
-            f"Extended to {settings.steps:,} steps. The schedules for beta, epsilon and the "
+            f"It now runs to step {settings.steps:,}. The schedules for beta, epsilon and the "
             "learning rate stretch to that length, and go on from where such a run would be now."
         )
     elif settings.steps != before.steps:
         console.say(
-            f"Extended to {settings.steps:,} steps. The schedules still end at "
+            f"It now runs to step {settings.steps:,}. The schedules still end at "
             f"train.horizon={settings.horizon}, and hold their last values after it."
         )
 
@@ -159,6 +166,7 @@ def _summary(trainer: Trainer, monitor: Monitor, threshold: Any) -> dict[str, An
         "updates": learner.updates,
         "backend": learner.backend,
         "device": str(learner.device),
+        "actors": trainer.collector.actors,
         "seconds": monitor.seconds,
         "steps_per_second": trainer.step / monitor.seconds,
         "final_return": monitor.last_return,

@@ -16,9 +16,10 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from per_dqn.compose import Composer, explained_hydra_errors, parse, quoted
+from per_dqn.compose import Composer
 from per_dqn.config import Settings
 from per_dqn.errors import PerDqnError
+from per_dqn.overrides import explained_hydra_errors, parse, quoted
 from per_dqn.request import fresh_or_resumed
 from per_dqn.run.folder import RunFolder
 from per_dqn.training.console import Console
@@ -50,9 +51,12 @@ class Job:
 
     def fail(self, reason: str) -> None:
         print(f"error: {self.path}: {reason}", file=sys.stderr)
-        with contextlib.suppress(OSError):  # The reason may be a full disk.
+        with contextlib.suppress(OSError, PerDqnError):  # The reason may be a full disk.
+            folder = RunFolder(self.path)
             self.path.mkdir(parents=True, exist_ok=True)
-            RunFolder(self.path).failure_file.write_text(reason, encoding="utf-8")
+            folder.failure_file.write_text(reason, encoding="utf-8")
+            if not folder.holds_run():  # So that a later report on the folder finds this run.
+                folder.write_settings(self.settings)
 
 
 def split_hydra(overrides: Sequence[str]) -> tuple[list[str], list[str]]:

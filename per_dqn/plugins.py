@@ -18,7 +18,7 @@ def constructor(
 ) -> Callable[..., Any]:
     """The named class, bound to its options.
 
-    It gets those of `offered` that it names as parameters. It must take `required`, and every key
+    It gets those of `offered` that its signature accepts. It must take `required`, and every key
     that the user added to the section. Only a subclass of `base` is ever called, so a stored
     config can't name just any function.
     """
@@ -32,12 +32,14 @@ def constructor(
             f"{section}._target_={target} must be a class that is a {base.__name__}; see the docs"
         )
     signature = inspect.signature(found)
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
+    parameters = signature.parameters
+    has_own_init = inspect.getattr_static(found, "__init__") is not vars(base)["__init__"]
+    takes_any = has_own_init and any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     added = settings.model_extra or {}
     for key in (*added, *required):
-        if key not in signature.parameters and not takes_any:
+        if key not in parameters and not takes_any:
             raise SettingsError(unknown_key(f"{section}.{key}"))
-    options = {key: value for key, value in offered.items() if key in signature.parameters}
+    options = {key: value for key, value in offered.items() if takes_any or key in parameters}
     options.update(added)
 
     def construct(*arguments: Any) -> Any:

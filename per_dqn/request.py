@@ -59,12 +59,7 @@ def resumed(run_dir: str | Path, changes: Mapping[str, Any]) -> Request:
         if key.startswith(_FREE_ON_RESUME):
             section, _, name = key.rpartition(".")
             (values[section] if section else values)[name] = value
-    settings = validate(values)
-    if settings.steps < before.steps:
-        raise SettingsError(
-            f"steps={settings.steps} is below the run's {before.steps}; a run can only be extended"
-        )
-    return Request(settings, folder, resumes=True, changed=frozenset(changes))
+    return Request(validate(values), folder, resumes=True, changed=frozenset(changes))
 
 
 def fresh_or_resumed(settings: Settings, run_dir: str | Path, lock_wait: float = 0) -> Request:

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from torch import nn
 
-from per_dqn.replay import Uniform
+from per_dqn.replay import Proportional, Uniform
 
 OBSERVATIONS = {
     "box": spaces.Box(-2, 6, (3,)),
@@ -142,3 +142,8 @@ class FirstSlotOnly(Uniform):
 
     def probabilities(self, slots, size):
         return (slots == self.slot).astype(float)
+
+
+class Wrapped(Proportional):
+    def __init__(self, **options):
+        super().__init__(**options)

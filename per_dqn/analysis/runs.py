@@ -88,7 +88,8 @@ def find_arms(roots: Sequence[Path]) -> list[Arm]:
 
 
 def _defining(run: Run) -> dict[str, Any]:
-    return {k: v for k, v in flatten(run.settings.as_dict()).items() if k not in _INCIDENTAL}
+    values = flatten(run.settings.as_dict()) | {"actors": run.summary.get("actors", 0)}
+    return {key: value for key, value in values.items() if key not in _INCIDENTAL}
 
 
 def _label(run: Run, others: list[Run]) -> str:

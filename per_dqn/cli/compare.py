@@ -10,9 +10,10 @@ from per_dqn import launch
 from per_dqn.analysis.runs import Arm, Run, find_arms
 from per_dqn.cli import sweep
 from per_dqn.cli.common import Parser, command, count
-from per_dqn.compose import Composer, split_paths
+from per_dqn.compose import Composer
 from per_dqn.errors import RunError, SettingsError, import_extra
 from per_dqn.launch import Job
+from per_dqn.overrides import split_paths
 from per_dqn.run.archive import writing
 from per_dqn.run.folder import RunFolder, safe_name
 
@@ -66,7 +67,8 @@ def _run_arms(args: argparse.Namespace, output: Path) -> list[Arm]:
     if paths:
         raise SettingsError(f"{next(iter(paths))}= does not apply to a comparison; use --output")
     own, hydra_overrides = launch.split_hydra(overrides)
-    launcher = composer.config(hydra_overrides, RunMode.MULTIRUN).hydra.launcher
+    groups = [line for line in hydra_overrides if line.startswith("hydra/")]
+    launcher = composer.config(groups, RunMode.MULTIRUN).hydra.launcher
     if "BasicLauncher" in launcher._target_ and "hydra/launcher=basic" not in hydra_overrides:
         hydra_overrides.insert(0, "hydra/launcher=joblib")
 

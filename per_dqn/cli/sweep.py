@@ -5,6 +5,7 @@ import shlex
 import statistics
 import sys
 import threading
+import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,9 +15,10 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from per_dqn import launch
-from per_dqn.compose import Composer, split_paths
+from per_dqn.compose import Composer
 from per_dqn.errors import RunError, SettingsError
 from per_dqn.launch import Job
+from per_dqn.overrides import split_paths
 from per_dqn.request import fresh_or_resumed
 from per_dqn.run.folder import RunFolder, safe_name
 from per_dqn.training.console import Console
@@ -38,6 +40,8 @@ def run(composer: Composer, arguments: Sequence[str]) -> None:
     if hydra.runtime.choices["hydra/sweeper"] != "basic":
         composer.settings(launch.grid([line for line in own if "(" not in line])[0])
         root = claim_root()
+        if any(root.glob("*/config.yaml")):
+            raise SettingsError(f"{root} holds runs already, and a search needs a new folder")
         launch.multirun(composer, overrides, _Trial(composer, root.absolute()), root)
         print((root / "optimization_results.yaml").read_text(encoding="utf-8"), end="")
         print(f"View them: tensorboard --logdir {shlex.quote(str(root))}")
@@ -50,10 +54,10 @@ def run(composer: Composer, arguments: Sequence[str]) -> None:
         name = numbered_name(number, launch.varying(combination, combinations))
         try:
             accepted[name] = composer.settings(combination)
-        except SettingsError as error:
+        except Exception as error:
             if len(combinations) == 1:
                 raise
-            print(f"error: job {number} is refused: {error}", file=sys.stderr)
+            _report(f"job {number}", error)
     if not accepted:
         sys.exit(2)
     root = claim_root()
@@ -121,8 +125,8 @@ class _Trial:
         overrides = list(hydra.overrides.task)
         try:
             job = Job(self.composer.settings(overrides), self.root / f"{hydra.job.num:03d}")
-        except SettingsError as error:
-            print(f"error: trial {hydra.job.num} is refused: {error}", file=sys.stderr)
+        except Exception as error:
+            _report(f"trial {hydra.job.num}", error)
             return float("-inf")
         job.run(launch.runs_in_parallel(), quiet=True)
         if not job.finished:
@@ -132,6 +136,12 @@ class _Trial:
         )
         print(f"trial {hydra.job.num}: {score:.2f} with {' '.join(overrides)}", flush=True)
         return score
+
+
+def _report(job: str, error: Exception) -> None:
+    """An exception from the environment's own code keeps its traceback."""
+    cause = error if isinstance(error, SettingsError) else traceback.format_exc()
+    print(f"error: {job} is refused: {cause}", file=sys.stderr)
 
 
 def numbered_name(number: int, overrides: Sequence[str]) -> str:

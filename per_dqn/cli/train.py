@@ -6,7 +6,8 @@ from hydra.types import RunMode
 from per_dqn.cli import sweep
 from per_dqn.cli.common import Parser, command, program
 from per_dqn.cli.help import help_text
-from per_dqn.compose import Composer, split_paths
+from per_dqn.compose import Composer
+from per_dqn.request import Request
 from per_dqn.training.console import Console
 
 
@@ -23,7 +24,7 @@ def main() -> None:
     if args.help:
         print(help_text(program()))
     elif args.cfg:
-        settings = composer.settings(split_paths(args.overrides)[0])
+        settings = composer.request(args.overrides, lambda settings, _: Request(settings)).settings
         print(yaml.safe_dump(settings.as_dict(), sort_keys=False, allow_unicode=True), end="")
     elif args.multirun or _asks_for_sweep(composer, args.overrides):
         sweep.run(composer, args.overrides)

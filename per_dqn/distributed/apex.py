@@ -1,7 +1,9 @@
 """One process of an Ape-X job under torchrun."""
 
+import json
 import os
 import time
+import uuid
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ from per_dqn import job
 from per_dqn.config import DQNSettings, Settings
 from per_dqn.distributed import actor, wire
 from per_dqn.distributed.remote import RemoteActors
-from per_dqn.errors import SettingsError
+from per_dqn.errors import PeerLostError, SettingsError
 from per_dqn.jit import shared_compilation
 from per_dqn.request import Request, fresh_or_resumed
 from per_dqn.run.folder import safe_name
@@ -41,7 +43,10 @@ def run_learner(request: Request, command: str) -> None:
         return sources[0]
 
     _join(settings.apex.timeout)
-    job.run(request, Console(), command, make_source)
+    console, actors = Console(), dist.get_world_size() - 1
+    epsilons = ", ".join(f"{actor.epsilon_of(i, actors):.2g}" for i in range(actors))
+    console.say(f"Ape-X: the actors' epsilons are {epsilons}, in place of agent.epsilon_*")
+    job.run(request, console, command, make_source)
     if sources and sources[0].started:
         sources[0].dismiss()
     else:
@@ -57,11 +62,29 @@ def run_actor() -> None:
 
 
 def _join(timeout: float | None) -> None:
-    """Only the learner has read the settings, so it tells the others the timeout."""
+    """Form the process group. Only the learner has read the settings, and passes the timeout."""
     store, rank, world_size = next(dist.rendezvous("env://"))
-    # torchrun's store outlives a restart, and still holds the addresses of the dead.
-    store = dist.PrefixStore(f"per-dqn/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
-    if timeout is not None:
-        store.set("timeout", str(timeout))
-    patience = timedelta(seconds=float(store.get("timeout")))
+    # torchrun's store outlives a restart and still holds the addresses of the dead, while its
+    # restart count can differ between hosts. So the living agree on a new prefix.
+    if timeout is None:
+        nonce = uuid.uuid4().hex
+        store.set(f"per-dqn/hello/{rank}", nonce)
+        prefix, timeout = json.loads(store.get(f"per-dqn/answer/{nonce}"))
+        store.set(f"{prefix}/present/{rank}", "")
+    else:
+        prefix = f"per-dqn/{uuid.uuid4().hex}"
+        _greet_actors(store, range(1, world_size), prefix, timeout)
+    store, patience = dist.PrefixStore(prefix, store), timedelta(seconds=timeout)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=world_size, timeout=patience)
+
+
+def _greet_actors(store: dist.Store, ranks: range, prefix: str, timeout: float) -> None:
+    deadline = time.monotonic() + timeout
+    while missing := [rank for rank in ranks if not store.check([f"{prefix}/present/{rank}"])]:
+        if time.monotonic() > deadline:
+            raise PeerLostError(f"rank {missing[0]} did not join within apex.timeout")
+        for rank in missing:
+            if store.check([f"per-dqn/hello/{rank}"]):
+                nonce = store.get(f"per-dqn/hello/{rank}").decode()
+                store.set(f"per-dqn/answer/{nonce}", json.dumps([prefix, timeout]))
+        time.sleep(0.05)

@@ -35,6 +35,7 @@ class RemoteActors:
         self._received = dict.fromkeys(self._ranks, 0)
         self._weights_from = dict.fromkeys(self._ranks, 0)
         self._since = time.perf_counter()
+        self.actors = len(self._ranks)
         self.started = False
         self.finished: list[FinishedEpisode] = []
 
@@ -83,7 +84,10 @@ class RemoteActors:
         self._reply(rank, self._learner.updates, bool(message["wants_weights"]))
         if not np.isfinite(message["error"]).all():
             raise NonFiniteError(f"actor {rank - 1} sent non-finite errors; try a lower agent.lr")
-        self._unspent = len(self._replay.extend(*(message[name] for name in (*FIELDS, "error"))))
+        # An actor has no target network that lags, so it can't tell the reducible loss.
+        errors = message["error"] if self._settings.agent.priority == "error" else None
+        columns = {name: message[name] for name in FIELDS}
+        self._unspent = len(self._replay.extend(**columns, errors=errors))
         self._received[rank] += self._unspent
         self._weights_from[rank] = int(message["weights_from"])
         for i in np.flatnonzero(message["episode_length"]).tolist():

@@ -11,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 from per_dqn.config import AtariSettings
 from per_dqn.errors import SettingsError, import_extra
 
-LIFE_LOST = "life_lost"
+LIFE_LOST = "per_dqn/life_lost"
 
 
 def register(name: str, namespace: str | None) -> None:

@@ -46,6 +46,11 @@ def make_plain(spec: EnvSpec, kwargs: Mapping[str, Any]) -> gym.Env:
     if "gymnasium.envs.box2d" in entry_point:
         with warnings.catch_warnings(action="ignore"):  # Its SWIG bindings warn on import.
             import_extra("Box2D", "box2d", f"env={spec.id}")
+    limit = kwargs.get("max_episode_steps")
+    if limit is not None:
+        if not isinstance(limit, int | float) or limit % 1 or not (limit >= 1 or limit == -1):
+            raise SettingsError(f"env_kwargs.max_episode_steps={limit}: must be a count, or -1")
+        kwargs = {**kwargs, "max_episode_steps": int(limit)}
     try:
         return gym.make(spec, **{"disable_env_checker": True, **kwargs})
     except (gym.error.DependencyNotInstalled, ImportError) as error:

@@ -177,7 +177,7 @@ def _channels_last(first: int, middle: int, last: int) -> bool:
     """Two equal sides are the picture. Failing that, the shorter end holds the channels."""
     if (first == middle) != (middle == last):
         return first == middle
-    return last < first
+    return last <= first
 
 
 def _one_line(space: spaces.Space) -> str:

@@ -2,8 +2,10 @@
 
 import contextlib
 import csv
+import errno
 import itertools
 import json
+import os
 import re
 import time
 from collections import defaultdict
@@ -31,7 +33,12 @@ _OWN_FILES = "config.yaml", "summary.json", "metrics.csv", "checkpoints", "polic
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        self.path = Path(os.path.expanduser(path))
+        try:
+            self.path.stat()
+        except OSError as error:
+            if error.errno in (errno.ENAMETOOLONG, errno.EACCES):
+                raise SettingsError(f"can't use the folder {path}: {error.strerror}") from None
         self.config_file = self.path / "config.yaml"
         self.summary_file = self.path / "summary.json"
         self.metrics_file = self.path / "metrics.csv"
@@ -147,8 +154,8 @@ class RunFolder:
             return True
         if damaged:
             raise DamagedError(
-                f"{next(iter(damaged.values()))}, and there is no sound checkpoint before it. "
-                f"Delete {self._checkpoint_dir} to train this run again from the start."
+                f"{next(iter(damaged.values()))}, and there is no sound checkpoint before it; "
+                "the policies may still load, but training needs a new run"
             )
         return False
 

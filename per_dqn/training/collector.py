@@ -18,6 +18,7 @@ class Source(Protocol):
     """Where the loop's experience comes from: environments here, or actors elsewhere."""
 
     finished: list[FinishedEpisode]  # Whoever reports them empties the list.
+    actors: int  # Other processes that collect.
 
     def step(self, step: int) -> None: ...
     def metrics(self, step: int) -> dict[str, float]: ...
@@ -28,6 +29,8 @@ class Source(Protocol):
 
 class Collector:
     """Steps its environments in turn, and picks the actions for a whole round at once."""
+
+    actors = 0
 
     def __init__(
         self,

@@ -77,3 +77,16 @@ def test_a_bad_comparison_is_refused_before_any_run(compare, arguments):
     code, _, err = compare(*arguments)
     assert (code, err.count("\n")) == (2, 1)
     assert not list(Path().iterdir())
+
+
+def test_a_job_that_never_started_is_in_a_later_report(cli):
+    cli("-m", *TINY.split(), "backend=fused", "replay=proportional,relo", "run_dir=sweep")
+    code, out, _ = cli("sweep", "--output=out", command="compare")
+    assert code == 1
+    assert "backend=fused can't run this job" in out
+
+
+def test_the_default_launcher_takes_its_options(cli):
+    arguments = *TINY.split(), "hydra.launcher.n_jobs=1", "--seeds=1", "--output=out"
+    assert cli(*arguments, command="compare")[0] == 0
+    assert rows("out")[0]["status"] == "finished"

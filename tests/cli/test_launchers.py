@@ -34,6 +34,7 @@ def test_the_optuna_example_searches_alpha_beta_and_the_learning_rate(cli):
     best = max(trials, key=lambda trial: trial.read_summary()["final_return"])
     assert len({trial.read_settings().alpha for trial in trials}) == 3
     assert results["best_params"].keys() == {"alpha", "beta", "agent.lr"}
+    assert "needs a new folder" in cli(*f"{search} {TINY}".split())[2]
     assert results["best_value"] == best.read_summary()["final_return"]
 
 

@@ -3,10 +3,12 @@ import sys
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import pytest
 import yaml
-from helpers import ROOT, TINY, settings_for, train
+from helpers import ROOT, TINY, settings_for, task_for, train
 
+from per_dqn import build
 from per_dqn.compose import Composer
 from per_dqn.config import described_keys, flatten
 from per_dqn.errors import SettingsError
@@ -65,6 +67,17 @@ REFUSALS = {
     "network._target_=toys.WrongSize": r"must map \(2, 4\) to \(2, 2\)",
     "network._target_=toys.PlainStack agent=rainbow": "no noisy layers",
     "replay._target_=toys.PlainStack": "Scheme",
+    "agent.noisy=no": "true or false",
+    "agent.v_max=1e39": "agent.v_max",
+    "threads=1e10": "threads",
+    "env=null": "env=NAME",
+    "~agent": "agent=NAME",
+    "family=minatr": "follows from the environment",
+    "atari.noop_max=3": "Atari",
+    "network.conv=[[4,3,1]]": "for images",
+    "env=Pendulum-v1 network.dueling=true": "dueling",
+    "+env_kwargs.max_episode_steps=0": "max_episode_steps",
+    "run_dir=" + "x" * 300: "too long",
     "resume=nowhere": "holds no run",
     "--config-name nothing": "nothing",
     "--config-dir nowhere": "not a folder",
@@ -175,6 +188,7 @@ def test_a_users_yaml_however_it_was_saved(cli, encoding, newline):
     assert code == 0, err
     found = yaml.safe_load(out)
     assert (found["env"], found["steps"], found["agent"]["lr"]) == ("Taxi-v4", 1000, 0.123)
+    assert Composer("mine", "мои configs (1)").settings(["env=Acrobot-v1"]).env == "Acrobot-v1"
 
 
 @pytest.mark.parametrize(
@@ -195,3 +209,20 @@ def test_one_bad_job_does_not_cost_the_sweep(cli):
         "001-alpha=0,replay=rank"
     ]
     assert "final return" in out
+
+
+def test_an_environment_that_raises_as_it_is_made_does_not_cost_the_sweep(cli):
+    code, _, err = cli("-m", *TINY.split(), "env=toys:Spaces-v0", "+env_kwargs.obs=nope,box")
+    assert code == 1
+    assert "KeyError: 'nope'" in err
+    assert len(list(Path("runs").glob("*/*/summary.json"))) == 1
+
+
+def test_python_values_become_overrides():
+    settings = {"network": {"hidden": np.array([5])}, "env_kwargs": {"max_episode_steps": 3.0}}
+    assert train(**settings).final_return == 3
+
+
+def test_a_scheme_with_keyword_arguments_gets_alpha():
+    settings = settings_for("replay._target_=toys.Wrapped alpha=0.1")
+    assert build.build_replay(settings, task_for(settings)).scheme.alpha == 0.1

@@ -5,6 +5,7 @@ from helpers import settings_for, task_for
 from toys import ACTIONS, OBSERVATIONS
 
 from per_dqn import build
+from per_dqn.envs.arcade import LIFE_LOST
 from per_dqn.envs.make import make_env
 from per_dqn.envs.spaces import actions_for, observations_for
 
@@ -72,7 +73,7 @@ def test_a_lost_life_is_marked_and_the_game_goes_on():
         lost, over = 0, False
         while not over:
             _, _, over, _, info = env.step(1)
-            lost += info["life_lost"]
+            lost += info[LIFE_LOST]
     assert lost == 5
 
 
@@ -95,3 +96,7 @@ def test_an_episode_is_restored_in_its_middle(env):
     assert restored.load_state_dict(original.state_dict())
     actions = rng.integers(task.actions.size, size=100)
     assert play(restored, actions) == play(original, actions)
+
+
+def test_a_cube_is_channels_last_as_in_minatar_seaquest():
+    assert task_for(settings_for("env=MinAtar/Seaquest-v0")).observations.channels_last

@@ -81,7 +81,7 @@ def test_the_narrow_tiles_of_other_processors(tmp_path):
         ("agent.categorical=true", "scalar values"),
         ("replay=relo", "reducible loss"),
         ("env=Pendulum-v1", "covers DQN"),
-        ("env=MinAtar/Breakout-v0", "not a plain stack"),
+        ("env=MinAtar/Breakout-v0 network.conv=[]", "images"),
     ],
 )
 def test_auto_falls_back_and_an_explicit_backend_is_an_error(job, reason):

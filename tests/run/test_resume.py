@@ -167,6 +167,21 @@ def test_with_no_sound_checkpoint_nothing_is_touched(cli):
     assert {path: path.read_bytes() for path in before} == before
 
 
+def test_a_run_whose_checkpoints_were_deleted_is_not_overwritten(cli):
+    run = train(run_dir="run")
+    shutil.rmtree("run/checkpoints")
+    code, _, err = cli("resume=run", "steps=400")
+    assert code == 1
+    assert "lost its checkpoints" in err
+    assert RunFolder("run").read_summary() == run.summary
+
+
+def test_a_mistyped_extension_can_be_taken_back():
+    edit_config(train(run_dir="run").run_dir, steps=10**9)
+    Path("run/summary.json").unlink()
+    assert per_dqn.train(resume="run", steps=400).summary["steps"] == 400
+
+
 def test_a_full_disk_leaves_the_last_good_checkpoint(cli, monkeypatch):
     write_array = archive._write_array
 

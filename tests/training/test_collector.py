@@ -4,6 +4,7 @@ from toys import Counting
 
 from per_dqn.agents.exploration import EpsilonGreedy
 from per_dqn.build import Task
+from per_dqn.envs.arcade import LIFE_LOST
 from per_dqn.envs.spaces import actions_for, observations_for
 from per_dqn.replay import FrameStorage, PrioritizedReplayBuffer, Uniform
 from per_dqn.replay.n_step import NStepWindow
@@ -65,7 +66,7 @@ def test_a_lost_life_ends_the_return_but_not_the_game():
     class LosesALife(Counting):
         def step(self, action):
             *outcome, _ = super().step(action)
-            return *outcome, {"life_lost": outcome[0][0] == 1}
+            return *outcome, {LIFE_LOST: outcome[0][0] == 1}
 
     batch, finished = collect([LosesALife(3)], steps=3, n=2)
     assert batch.discount.tolist() == [0, 0.25, 0.5]
