@@ -88,12 +88,10 @@ class Composer:
         config = self.config([*given, *picks, f"env={quoted(env.id)}"])
         if config.get("tuned_for") not in (None, env.actions):
             config = self.config([*given, *picks, "env=no_preset"])
-        config.env = env.name
-        with explained_hydra_errors():
-            values = {str(key): _plain(config, str(key)) for key in config if key != "hydra"}
-
-        agent = values.get("agent")
-        if isinstance(agent, dict) and (agent.get("kind") == "dqn") != (env.actions == "discrete"):
+        agent = config.get("agent")
+        if isinstance(agent, DictConfig) and (agent.get("kind") == "dqn") != (
+            env.actions == "discrete"
+        ):
             fitting = "dqn or rainbow" if env.actions == "discrete" else "sac, td3 or ddpg"
             raise SettingsError(
                 f"agent={agent.get('name')} can't serve the action space of {env.id}, "
@@ -102,6 +100,10 @@ class Composer:
         for line in given:
             if line.startswith("atari.") and env.family != "atari":
                 raise SettingsError(f"{line} applies to Atari's screens only, not to {env.id}")
+
+        config.env = env.name
+        with explained_hydra_errors():
+            values = {str(key): _plain(config, str(key)) for key in config if key != "hydra"}
         values.pop("tuned_for", None)
         paths = {key: str(path) for key in PATH_KEYS if (path := values.pop(key, None))}
         if config.hydra.run.dir != ".":
