@@ -11,7 +11,7 @@ from per_dqn.agents.adam import Adam
 from per_dqn.agents.exploration import EpsilonGreedy
 from per_dqn.replay import Batch
 
-DQN = "network.hidden=[] agent.batch_size=2"
+DQN = "network.hidden=[] network.dueling=false agent.batch_size=2"
 PENDULUM = "env=Pendulum-v1 network.hidden=[] agent.batch_size=2"
 
 

@@ -127,7 +127,7 @@ def test_counts_in_any_notation():
     ("arguments", "expected"),
     [
         ("seed=0", {"env": "CartPole-v1", "alpha": 0.6, "beta": 0.4, "replay.eps": 1e-5}),
-        ("env=CartPole", {"env": "CartPole-v1", "agent.n_step": 10}),
+        ("env=CartPole", {"env": "CartPole-v1", "agent.n_step": 15}),
         ("env=CartPole-v1 agent.n_step=2", {"agent.n_step": 2}),
         ("env=ale_py:ALE/Pong-v5", {"preprocess.frame_stack": 4, "agent.lr": 1e-4}),
         ("env=PongNoFrameskip-v4", {"preprocess.frame_stack": 4}),

@@ -7,7 +7,7 @@ import per_dqn
 from per_dqn.run.folder import RunFolder
 
 pytestmark = pytest.mark.learning
-FIRST_SEED = 100  # The presets were tuned on seeds below this.
+FIRST_SEED = 100  # No preset was tuned on the seeds that it is checked on.
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,8 @@ FIRST_SEED = 100  # The presets were tuned on seeds below this.
 )
 def test_the_last_policy_stays_solved(job, steps, score, needed, seeds):
     overrides = [*job.split(), "eval.every=0"]
-    runs = [per_dqn.train(overrides, seed=FIRST_SEED + i, quiet=True) for i in range(seeds)]
+    first = 200 if job == "env=CartPole-v1" else FIRST_SEED
+    runs = [per_dqn.train(overrides, seed=first + i, quiet=True) for i in range(seeds)]
     returns = [run.final_return for run in runs]
     print(job, np.round(returns, 3).tolist())
     assert runs[0].summary["steps"] <= steps
