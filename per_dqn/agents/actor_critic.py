@@ -103,8 +103,8 @@ class TD3(ActorCritic):
         loss = -self._run(self.critics[0], obs, self._run(self.policy, obs)).mean()
         self.optimizers["policy"].minimize(loss, lr)
         if self.optimizers["policy"].count % self.settings.target_every == 0:
-            self._follow(self.target_critics, self.critics)
-            self._follow(self.target_policy, self.policy)
+            self._followers["critics"].follow()
+            self._followers["policy"].follow()
         return loss
 
 
@@ -139,10 +139,11 @@ class SAC(ActorCritic):
         temperature = self.log_temperature.detach().exp()
         loss = (temperature * log_density - self._lowest(self.critics, obs, action)).mean()
         self.optimizers["policy"].minimize(loss, lr)
-        surplus_entropy = -log_density.detach().mean() - self._target_entropy
-        self.optimizers["temperature"].minimize(self.log_temperature * surplus_entropy, lr)
+        # The temperature's loss is its log times the surplus entropy, so that is the gradient.
+        self.log_temperature.grad = -self._target_entropy - log_density.detach().mean()
+        self.optimizers["temperature"].step(lr)
         if self.updates % self.settings.target_every == 0:
-            self._follow(self.target_critics, self.critics)
+            self._followers["critics"].follow()
         return loss
 
     def _gaussian(self, obs: Tensor) -> tuple[Tensor, Tensor]:

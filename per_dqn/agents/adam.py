@@ -27,6 +27,10 @@ class Adam:
         for parameter in self.parameters:
             parameter.grad = None
         loss.backward(inputs=self.parameters)
+        self.step(lr)
+
+    def step(self, lr: float) -> None:
+        """One step down the gradients that the parameters hold."""
         self.count += 1
         rows = zip(self.parameters, self.means, self.squares, strict=True)
         used = [(weight, weight.grad, *rest) for weight, *rest in rows if weight.grad is not None]

@@ -27,7 +27,7 @@ class DQN(Learner):
         errors, loss, values = self.assess(batch)
         self.optimizers["policy"].minimize(loss, lr)
         if self.updates % self.settings.target_every == 0:
-            self._follow(self.target, self.online)
+            self._followers["q"].follow()
         return errors, loss, values
 
     def assess(self, batch: Tensors) -> tuple[Tensor, Tensor, Tensor]:

@@ -22,6 +22,27 @@ from per_dqn.replay import Batch
 Module = TypeVar("Module", bound=nn.Module)
 
 
+class Follower:
+    """Moves a target's parameters by tau. Buffers, such as batch statistics, are copied."""
+
+    def __init__(self, target: nn.Module, online: nn.Module, tau: float) -> None:
+        # Walking the modules anew would cost more than a small network's soft update.
+        self._target: list[Tensor] = list(target.parameters())
+        self._online: list[Tensor] = list(online.parameters())
+        self._with_buffers = [(target, online)] if list(online.buffers()) else []
+        self._tau = tau
+
+    @torch.no_grad()
+    def follow(self) -> None:
+        if self._tau == 1.0:
+            torch._foreach_copy_(self._target, self._online)
+        else:
+            torch._foreach_lerp_(self._target, self._online, self._tau)
+        for target, online in self._with_buffers:
+            for old, new in zip(target.buffers(), online.buffers(), strict=True):
+                old.copy_(new)
+
+
 class Learner(abc.ABC):
     """Owns the networks, their optimisers and the target updates.
 
@@ -40,6 +61,7 @@ class Learner(abc.ABC):
         self.loss = self.mean_value = math.nan  # Of the last update.
         self._shared, self._bfloat16 = settings, bfloat16
         self._mode_matters: list[nn.Module] = []
+        self._followers: dict[str, Follower] = {}
         self._train("policy", policy)
 
     def update(self, batch: Batch, lr: float) -> np.ndarray:
@@ -103,19 +125,8 @@ class Learner(abc.ABC):
     def _target_of(self, name: str, network: Module) -> Module:
         target = copy.deepcopy(network).requires_grad_(False)
         self.networks[f"target_{name}"] = target
+        self._followers[name] = Follower(target, network, self._shared.tau)
         return target
-
-    @torch.no_grad()
-    def _follow(self, target: nn.Module, online: nn.Module) -> None:
-        """Move the target's parameters by tau. Buffers, such as batch statistics, are copied."""
-        followers: list[Tensor] = list(target.parameters())
-        leaders: list[Tensor] = list(online.parameters())
-        if self._shared.tau == 1.0:
-            torch._foreach_copy_(followers, leaders)
-        else:
-            torch._foreach_lerp_(followers, leaders, self._shared.tau)
-        for follower, leader in zip(target.buffers(), online.buffers(), strict=True):
-            follower.copy_(leader)
 
     def _run(self, network: nn.Module, *inputs: Tensor) -> Tensor:
         """A forward pass in the chosen precision. Losses are always computed in float32."""

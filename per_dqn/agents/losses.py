@@ -43,7 +43,7 @@ def kl_divergence(targets: Tensor, logits: Tensor) -> Tensor:
 def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     """The action tanh(mean + std * noise), and its log density."""
     raw = torch.addcmul(mean, log_std.exp(), noise)
-    log_gaussian = (-0.5 * noise.square() - 0.5 * math.log(2 * math.pi)) - log_std
-    # log(1 - tanh(raw)^2), in a form that stays finite where tanh saturates.
-    log_slope = 2 * (math.log(2) - raw - functional.softplus(-2 * raw))
-    return raw.tanh(), (log_gaussian - log_slope).sum(1)
+    # The slope of tanh is 4 / (e^raw + e^-raw)^2. In logs it stays finite where tanh saturates.
+    log_density = torch.add(-log_std, torch.logaddexp(raw, -raw), alpha=2)
+    log_density = log_density.addcmul(noise, noise, value=-0.5)
+    return raw.tanh(), log_density.sum(1) - raw.shape[1] * math.log(4 * math.sqrt(2 * math.pi))

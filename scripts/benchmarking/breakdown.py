@@ -33,12 +33,17 @@ _PARTS: dict[str, list[tuple[type, str]]] = {
 def measure(backend: str, steps: int) -> dict[str, float]:
     """Microseconds per step of the reference workload, timers included. Call once per process."""
     seconds: dict[str, float] = defaultdict(float)
+    in_the_loop: dict[str, float] = {}
 
     def timed(part: str, method: Any) -> Any:
         def call(*args: Any, **kwargs: Any) -> Any:
+            if part == "total":
+                seconds.clear()  # What came before the loop is set-up.
             began = time.perf_counter()
             result = method(*args, **kwargs)
             seconds[part] += time.perf_counter() - began
+            if part == "total":
+                in_the_loop.update(seconds)
             return result
 
         return call
@@ -49,7 +54,7 @@ def measure(backend: str, steps: int) -> dict[str, float]:
     changes = f"backend={backend} steps={steps} train.learning_starts=0 eval.episodes=1"
     with contextlib.redirect_stdout(io.StringIO()):
         workloads.per_dqn(workloads.REFERENCE, changes, "eval.max_steps=1")
-    return {part: seconds[part] / steps * 1e6 for part in _PARTS} | _floor()
+    return {part: in_the_loop[part] / steps * 1e6 for part in _PARTS} | _floor()
 
 
 def _floor() -> dict[str, float]:

@@ -12,6 +12,7 @@ import pkgutil
 import platform
 import statistics
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+from tqdm import tqdm
 
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 
@@ -95,6 +97,7 @@ def machine() -> str:
 
 def _compete(contestant: Contestant, pipe: Connection, folder: str) -> None:
     os.chdir(folder)
+    tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which killing this process leaks.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     if contestant.pinned:
         os.environ.update(ONE_THREAD)

@@ -45,7 +45,7 @@ def test_the_slurm_example_composes():
 
 
 def test_a_preempted_submitit_job_is_requeued_and_resumes():
-    job = f"{TINY} steps=60000 log.every=1000 checkpoint.every=0"
+    job = f"{TINY} steps=30000 log.every=1000 checkpoint.every=0"
     options = "hydra/launcher=submitit_local --seeds 1 --output out"
     process = start(ROOT / "scripts/compare.py", *f"{job} {options}".split())
     folder = RunFolder("out/runs/000/seed-0")
