@@ -2,15 +2,17 @@
 tuned_for: discrete
 steps: 50_000
 
-# Q is near 100 for both actions. A value stream and a slow target keep their small gap stable.
+# Both actions have nearly the same large Q. A value stream and a slow target keep their gap stable.
 network:
   dueling: true
 
 agent:
   lr: 2e-3
+  gamma: ${if:${agent.categorical},0.99,0.995}
   n_step: ${if:${agent.categorical},10,15}
+  huber_delta: 10.0 # A fall is rare and its error large, so a narrow Huber loss would ignore it.
   target_every: ${if:${agent.categorical},50,500}
-  epsilon_end: ${if:${agent.noisy},0.0,0.1}
+  epsilon_end: ${if:${agent.noisy},0.0,0.3}
   epsilon_fraction: 0.1
   v_min: 0.0
   v_max: 100.0

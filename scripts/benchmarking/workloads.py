@@ -12,7 +12,7 @@ REFERENCE = (
     "env=CartPole-v1 network.hidden=[64,64] agent.batch_size=64 agent.lr=1e-4 agent.lr_end=null "
     "agent.n_step=1 agent.double=false agent.epsilon_start=0.05 agent.epsilon_end=0.05 "
     "agent.target_every=500 replay.capacity=100000 train.learning_starts=1000 eval.every=0 "
-    f"network.dueling=false steps={ENDLESS} device=cpu"
+    f"agent.gamma=0.99 agent.huber_delta=1 network.dueling=false steps={ENDLESS} device=cpu"
 )
 SAC = (
     "env=Pendulum-v1 agent=sac agent.lr=3e-4 agent.lr_end=null agent.tau=0.005 "

@@ -26,7 +26,7 @@ FIRST_SEED = 100  # No preset was tuned on the seeds that it is checked on.
 )
 def test_the_last_policy_stays_solved(job, steps, score, needed, seeds):
     overrides = [*job.split(), "eval.every=0"]
-    first = 200 if job == "env=CartPole-v1" else FIRST_SEED
+    first = 300 if job == "env=CartPole-v1" else FIRST_SEED
     runs = [per_dqn.train(overrides, seed=first + i, quiet=True) for i in range(seeds)]
     returns = [run.final_return for run in runs]
     print(job, np.round(returns, 3).tolist())
