@@ -68,7 +68,13 @@ class Composer:
         """One pass of Hydra, its own section included."""
         loader = ConfigLoaderImpl(self.search_path())
         with explained_hydra_errors():
-            return loader.load_configuration(self.config_name, list(overrides), mode, False)
+            config = loader.load_configuration(self.config_name, list(overrides), mode, False)
+        if "env" not in config.hydra.runtime.choices:
+            raise SettingsError(
+                f"the config {self.config_name} does not build on the defaults; "
+                "begin it with the line: defaults: [train, _self_]"
+            )
+        return config
 
     def search_path(self) -> ConfigSearchPath:
         set_up_hydra()
@@ -111,6 +117,8 @@ class Composer:
         return validate(values), paths
 
     def _inspect(self, given: list[str]) -> "_Environment":
+        if self.config_name != "train":
+            self.config([])  # Its own faults come first, or Hydra would blame an override.
         # Which keys an agent has depends on the agent, and that is not chosen yet.
         lines = [line for line in given if not re.match(r"\W*agent\.", line)]
         config = self.config(lines)

@@ -200,6 +200,17 @@ def test_a_broken_yaml_gets_one_line(cli, content):
     assert (code, err.count("\n")) == (2, 1)
 
 
+@pytest.mark.parametrize("content", ["", "env: Acrobot-v1\nalpha: 0.7\n"])
+@pytest.mark.parametrize("overrides", [[], ["env=Acrobot-v1"]])
+def test_a_config_without_defaults_is_told_the_missing_line(cli, content, overrides):
+    command = "--config-dir", ".", "--config-name", "mine", "--cfg", "job", *overrides
+    Path("mine.yaml").write_text(content)
+    code, _, err = cli(*command)
+    assert code == 2
+    Path("mine.yaml").write_text(err.partition("the line: ")[2] + content)
+    assert cli(*command)[0] == 0
+
+
 def test_one_bad_job_does_not_cost_the_sweep(cli):
     code, out, err = cli("-m", *TINY.split(), "alpha=0,6", "replay=bogus,rank", "run_dir=sweep")
     assert code == 1
