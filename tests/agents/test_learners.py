@@ -35,8 +35,8 @@ def batch(reward, discount, weights=(1, 1), continuous=False):
     ("options", "errors", "loss"),
     [
         # Q is 1. The online network prefers action 1, which the target values at 4; its best is 10.
-        ("agent.double=true", [3, 3], (2.5 + 0.1 * 2.5) / 2),
-        ("agent.double=false", [6, 3], (5.5 + 0.1 * 2.5) / 2),
+        ("agent.double=true agent.huber_delta=1", [3, 3], (2.5 + 0.1 * 2.5) / 2),
+        ("agent.double=false agent.huber_delta=1", [6, 3], (5.5 + 0.1 * 2.5) / 2),
         ("agent.loss=mse", [3, 3], (9 + 0.1 * 9) / 2),
         ("replay=lap replay.kappa=2", [3, 3], (4 + 0.1 * 4) / 2),
     ],

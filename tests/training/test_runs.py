@@ -38,7 +38,7 @@ def test_the_default_command_solves_cartpole(cli):
 
 
 def test_the_curves():
-    run = train("beta=0.1 agent.epsilon_fraction=0.5 agent.lr=0.003")
+    run = train("beta=0.1 agent.epsilon_end=0.1 agent.epsilon_fraction=0.5 agent.lr=0.003")
     curves = events(run.run_dir)
     assert set(curves) >= {
         *("train/episode_return", "train/loss", "train/q_value", "train/td_error", "eval/return"),
