@@ -60,7 +60,7 @@ def measure(backend: str, steps: int) -> dict[str, float]:
 def _floor() -> dict[str, float]:
     """The update's multiply-adds at this core's best rate, and the bare environment."""
     square = torch.rand(768, 768)
-    flops = 2 * 768**3 / min(timeit.repeat(lambda: square @ square, number=1, repeat=30))
+    flops = 2 * 768**3 / min(map(_product_seconds, (square, square.numpy())))
     first, rest = 4 * 64, 64 * 64 + 64 * 2
     # Two forward passes, the weights' gradients, and the inputs' gradients past the first layer.
     work = 2 * 64 * (3 * (first + rest) + rest)
@@ -72,6 +72,11 @@ def _floor() -> dict[str, float]:
 
     bare_step = min(five_steps() for _ in range(500)) / 5
     return {"gflops": flops / 1e9, "arithmetic": work / flops * 1e6, "bare_env": bare_step * 1e6}
+
+
+def _product_seconds(square: Any) -> float:
+    """Torch and NumPy bring different BLAS libraries, and which is faster depends on the CPU."""
+    return min(timeit.repeat(lambda: square @ square, number=1, repeat=30))
 
 
 if __name__ == "__main__":
