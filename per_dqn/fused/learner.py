@@ -13,7 +13,7 @@ from per_dqn.agents.learner import Learner
 from per_dqn.agents.transfer import upload
 from per_dqn.fused import kernels
 from per_dqn.fused.tiles import BLOCK, TILE_COLUMNS
-from per_dqn.networks.layers import Dueling, Linear, ToFloat
+from per_dqn.networks.layers import Dueling, ToFloat
 from per_dqn.replay import Batch
 
 Layer = list[nn.Linear]  # One module, or a dueling head's advantage and value.
@@ -156,7 +156,7 @@ def _layers(network: nn.Module) -> list[Layer]:
     if not (
         len(modules) % 2
         and all(type(module) is nn.ReLU for module in modules[1::2])
-        and all(type(part) in (nn.Linear, Linear) and part.bias is not None for part in linears)
+        and all(type(module) is nn.Linear and module.bias is not None for module in linears)
         and len(set(_tensors(layers))) == 2 * len(linears)
         and not any(
             module._forward_hooks or module._forward_pre_hooks for module in network.modules()

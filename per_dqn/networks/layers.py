@@ -6,12 +6,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-# On AMD's CPUs, torch's usual matrix product leaves AVX-512 unused and oneDNN's is twice as fast.
-# From this many multiply-adds on, that repays converting the tensors.
-_CPU = torch.cpu.get_capabilities()
-_IS_AMD_WITH_AVX512 = _CPU.get("sse4a") and _CPU.get("avx512_f")
-_ONEDNN_FROM = 2**24 if _IS_AMD_WITH_AVX512 and torch.backends.mkldnn.is_available() else math.inf
-
 
 class ToFloat(nn.Module):
     """Turns stored bytes into the network's input, on the network's device."""
@@ -25,20 +19,6 @@ class ToFloat(nn.Module):
             # Cheapest while still bytes, and as a stack: twice as fast as `contiguous`.
             x = torch.stack(x.unbind(1), 3).permute(0, 3, 1, 2)
         return x.float() if self.gain == 1.0 else x.to(torch.float32, copy=True).mul_(self.gain)
-
-
-class Linear(nn.Linear):
-    """`nn.Linear`, through oneDNN where that is faster."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        if (
-            torch.compiler.is_compiling()
-            or x.numel() * self.out_features < _ONEDNN_FROM
-            or not x.is_cpu
-            or torch.is_autocast_enabled("cpu")
-        ):
-            return functional.linear(x, self.weight, self.bias)
-        return functional.linear(x.to_mkldnn(), self.weight, self.bias).to_dense()
 
 
 class NoisyLinear(nn.Module):

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from per_dqn.errors import SettingsError
-from per_dqn.networks.layers import Dueling, Linear, NoisyLinear
+from per_dqn.networks.layers import Dueling, NoisyLinear
 
 Convolutions = Sequence[Sequence[int]]  # channels, kernel, stride
 
@@ -33,14 +33,14 @@ class Network(nn.Sequential):
     ) -> None:
         def linear(inputs: int, outputs: int) -> nn.Module:
             if noise_std is None:
-                return Linear(inputs, outputs)
+                return nn.Linear(inputs, outputs)
             return NoisyLinear(inputs, outputs, noise_std)
 
         def hidden_layers(inputs: int) -> list[nn.Module]:
             layers: list[nn.Module] = []
             for pair in pairwise([inputs, *hidden]):
                 # Noise on the layer that reads the observation would drown a few small numbers.
-                make = linear if layers or is_image else Linear
+                make = linear if layers or is_image else nn.Linear
                 layers += [make(*pair), nn.ReLU(inplace=True)]
             return layers
 

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from torch import distributions, tensor
 
 from per_dqn.agents import losses
-from per_dqn.networks import layers
-from per_dqn.networks.layers import Dueling, Linear, NoisyLinear
+from per_dqn.networks.layers import Dueling, NoisyLinear
 
 
 def test_the_loss_is_weighted_per_sample():
@@ -73,19 +72,6 @@ def test_squashed_gaussian_matches_torch_distributions_and_survives_saturation()
 def test_the_dueling_head_centres_the_advantages():
     head = Dueling(lambda x: tensor([[10.0]]), lambda x: tensor([[1.0, 2.0, 6.0]]))
     assert head(None).tolist() == [[8, 9, 13]]
-
-
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
-@pytest.mark.parametrize("wanted", [["x"], ["weight", "bias"], ["x", "weight", "bias"]])
-def test_a_product_through_onednn_has_the_same_values_and_gradients(monkeypatch, wanted):
-    monkeypatch.setattr(layers, "_ONEDNN_FROM", 0)
-    layer, x = Linear(5, 3), torch.rand(5, 4, requires_grad="x" in wanted).T
-    inputs = [x if name == "x" else getattr(layer, name) for name in wanted]
-    found, expected = layer(x), x @ layer.weight.T + layer.bias
-    assert found.grad_fn.name().startswith("ToDense")
-    torch.testing.assert_close(found, expected)
-    gradients = [torch.autograd.grad(y.square().sum(), inputs) for y in (found, expected)]
-    torch.testing.assert_close(*gradients)
 
 
 def test_a_noisy_layer_equals_the_papers_noisy_weights():
