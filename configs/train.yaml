@@ -24,6 +24,8 @@ run_dir: null
 resume: null
 # A preset says which actions it was tuned for, and is skipped where env_kwargs change them.
 tuned_for: null
+# For a preset to read: scripts/apex.py makes it true.
+under_apex: false
 
 replay:
   capacity: 100_000

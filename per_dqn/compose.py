@@ -44,6 +44,7 @@ _GROUPS = "env", "agent", "network", "replay"
 class Composer:
     config_name: str = "train"
     config_dir: str | None = None
+    under_apex: bool = False
 
     def request(
         self,
@@ -107,10 +108,15 @@ class Composer:
             if line.startswith("atari.") and env.family != "atari":
                 raise SettingsError(f"{line} applies to Atari's screens only, not to {env.id}")
 
+        if config.get("under_apex"):
+            raise SettingsError("under_apex can't be set; start scripts/apex.py with torchrun")
+
         config.env = env.name
+        OmegaConf.update(config, "under_apex", self.under_apex, force_add=True)
         with explained_hydra_errors():
             values = {str(key): _plain(config, str(key)) for key in config if key != "hydra"}
-        values.pop("tuned_for", None)
+        for key in "tuned_for", "under_apex":  # They steer the presets, and are no settings.
+            values.pop(key, None)
         paths = {key: str(path) for key in PATH_KEYS if (path := values.pop(key, None))}
         if config.hydra.run.dir != ".":
             paths.setdefault("run_dir", config.hydra.run.dir)

@@ -1,6 +1,7 @@
 # @package _global_
 tuned_for: discrete
-steps: 50_000
+# Of two Ape-X actors one hardly explores, so learning to stay on the track takes longer.
+steps: ${if:${under_apex},200_000,50_000}
 
 # Both actions have nearly the same large Q. A value stream and a slow target keep their gap stable.
 network:

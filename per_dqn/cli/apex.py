@@ -30,5 +30,5 @@ def main() -> None:
     if int(os.environ["RANK"]) > 0:
         apex.run_actor()
     else:
-        composer = Composer(args.config_name, args.config_dir)
+        composer = Composer(args.config_name, args.config_dir, under_apex=True)
         apex.run_learner(composer.request(args.overrides, apex.restartable_run), start)

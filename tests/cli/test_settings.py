@@ -72,6 +72,7 @@ REFUSALS = {
     "threads=1e10": "threads",
     "env=null": "env=NAME",
     "~agent": "agent=NAME",
+    "under_apex=true": "start scripts/apex.py",
     "family=minatr": "follows from the environment",
     "atari.noop_max=3": "Atari",
     "network.conv=[[4,3,1]]": "for images",

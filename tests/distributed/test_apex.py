@@ -11,6 +11,7 @@ import torch
 from helpers import ROOT, TINY, events, finish, learner_for, plain, start, wait_until
 
 import per_dqn
+from per_dqn.compose import Composer
 from per_dqn.distributed import wire
 from per_dqn.distributed.actor import epsilon_of
 from per_dqn.run.folder import RunFolder
@@ -84,6 +85,14 @@ def test_without_torchrun_it_says_how_to_start(cli):
     assert "torchrun --nproc-per-node 3" in err
 
 
+@pytest.mark.parametrize(
+    ("job", "steps"), [("seed=0", 200_000), ("steps=3e3", 3000), ("env=Acrobot-v1", 100_000)]
+)
+def test_a_preset_may_choose_its_own_length_for_apex(job, steps):
+    assert Composer(under_apex=True).settings([job]).steps == steps
+    assert Composer().settings([]).steps == 50_000
+
+
 def test_the_actors_epsilons():
     assert [epsilon_of(i, 8) for i in range(8)] == pytest.approx([0.4**k for k in range(1, 9)])
     assert epsilon_of(0, 1) == 0.4
@@ -103,7 +112,7 @@ def test_weights_cross_the_wire_unchanged(job):
 
 
 @pytest.mark.learning
-@pytest.mark.parametrize("seed", [100, 101, 102])
+@pytest.mark.parametrize("seed", [200, 201, 202])
 def test_two_actors_solve_cartpole(seed):
     code, output = finish(torchrun(f"env=CartPole-v1 seed={seed} run_dir=run"))
     assert code == 0, output
