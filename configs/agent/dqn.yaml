@@ -7,7 +7,7 @@ gamma: 0.99
 batch_size: 64
 n_step: 3
 loss: huber
-huber_delta: 1.0
+huber_delta: 10.0 # A narrow Huber loss learns the median, and ignores rare, large rewards.
 max_grad_norm: 10.0
 target_every: 250
 tau: 1.0

@@ -9,6 +9,7 @@ agent:
   lr: 2e-3
   gamma: 0.995
   n_step: 3
+  huber_delta: 1.0
   target_every: 100
   epsilon_fraction: 0.1
   v_min: -200.0

@@ -11,7 +11,6 @@ agent:
   lr: 2e-3
   gamma: ${if:${agent.categorical},0.99,0.995}
   n_step: ${if:${agent.categorical},10,15}
-  huber_delta: 10.0 # A fall is rare and its error large, so a narrow Huber loss would ignore it.
   target_every: ${if:${agent.categorical},50,500}
   epsilon_end: ${if:${agent.noisy},0.0,0.3}
   epsilon_fraction: 0.1

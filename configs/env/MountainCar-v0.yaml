@@ -8,6 +8,7 @@ preprocess:
 agent:
   lr: 2e-3
   n_step: 5
+  huber_delta: 1.0
   target_every: 100
   hold_zipf: 2.0 # Independent random pushes almost never reach the flag.
   epsilon_start: 1.0

@@ -14,6 +14,7 @@ agent:
   adam_eps: 1.5e-4
   batch_size: 32
   n_step: ${if:${agent.categorical},3,1}
+  huber_delta: 1.0
   target_every: 2000
   epsilon_end: ${if:${agent.noisy},0.0,0.01}
   epsilon_fraction: 0.1

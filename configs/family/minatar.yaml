@@ -9,6 +9,7 @@ network:
 agent:
   lr: 1e-3
   batch_size: 32
+  huber_delta: 1.0
   target_every: 250
   epsilon_end: ${if:${agent.noisy},0.0,0.1}
   epsilon_fraction: 0.1
