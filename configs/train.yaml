@@ -3,7 +3,7 @@ defaults:
   - _self_
   - network: default
   - agent: auto
-  - optional family: null # Picked from the environment: atari, minatar or pixels.
+  - optional family: null # Picked from the environment: atari, minatar, pixels or tabular.
   - optional env: CartPole-v1 # Any id works; a file in env/ is its preset.
   - replay: proportional
   - override hydra/job_logging: none

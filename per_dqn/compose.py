@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gymnasium import spaces
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import ConfigSearchPath
@@ -145,7 +146,7 @@ class Composer:
         with make_plain(spec, kwargs) as probe:
             observations_for(probe.observation_space)
             actions = actions_for(probe.action_space).kind
-            family = family or ("pixels" if is_image(probe.observation_space) else None)
+            family = family or _family_of(probe.observation_space, actions)
         module = name.rpartition(":")[0]
         name = f"{module}:{spec.id}" if module else spec.id
         return _Environment(name, spec.id, family, actions, choices.get("agent") == "auto")
@@ -157,6 +158,14 @@ class _Environment(NamedTuple):
     family: str | None
     actions: str
     agent_is_open: bool
+
+
+def _family_of(observations: spaces.Space, actions: str) -> str | None:
+    if is_image(observations):
+        return "pixels"
+    if isinstance(observations, spaces.Discrete) and actions == "discrete":
+        return "tabular"
+    return None
 
 
 def _single_values(overrides: Sequence[str]) -> list[str]:

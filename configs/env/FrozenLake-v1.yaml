@@ -6,11 +6,8 @@ network:
   hidden: [64]
 
 agent:
-  lr: 2e-3
   batch_size: 128
-  n_step: 1 # Longer returns would count the exploring moves' falls against the policy.
   huber_delta: 1.0
-  target_every: 100
   epsilon_start: 1.0
   epsilon_end: 0.2
   v_min: 0.0
