@@ -2,9 +2,6 @@
 tuned_for: discrete
 steps: 100_000
 
-network:
-  hidden: [64]
-
 agent:
   batch_size: 128
   huber_delta: 1.0
