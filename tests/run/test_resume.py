@@ -79,8 +79,19 @@ def test_a_signal_saves_and_prints_the_way_back(number, cli):
     assert "Traceback" not in output
 
 
-@pytest.mark.parametrize("evaluation", [1, 3])
-def test_ctrl_c_breaks_off_an_evaluation_and_resuming_makes_up_for_it(evaluation, monkeypatch):
+@pytest.mark.parametrize(
+    ("evaluation", "handler", "raised"),
+    [
+        (1, signal.default_int_handler, KeyboardInterrupt),
+        (3, signal.default_int_handler, KeyboardInterrupt),
+        (2, signal.SIG_IGN, SystemExit),  # What a shell's background job inherits.
+    ],
+)
+def test_ctrl_c_breaks_off_an_evaluation_and_resuming_makes_up_for_it(
+    evaluation, handler, raised, monkeypatch, request
+):
+    inherited = signal.signal(signal.SIGINT, handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     count = itertools.count(1)
 
     def interrupted(*arguments):
@@ -90,7 +101,7 @@ def test_ctrl_c_breaks_off_an_evaluation_and_resuming_makes_up_for_it(evaluation
 
     with monkeypatch.context() as patch:
         patch.setattr("per_dqn.job.evaluate", interrupted)
-        with pytest.raises(KeyboardInterrupt):
+        with pytest.raises(raised):
             train(SAVING, run_dir="run")
     assert len(events("run").get("eval/return", [])) == evaluation - 1
     per_dqn.train(resume="run")
