@@ -4,14 +4,20 @@ defaults:
   - network: default
   - agent: auto
   - optional family: null # Picked from the environment: atari, minatar, pixels or tabular.
+  - family/when: null # Each when/ holds changes for special cases, which are picked too.
   - optional env: CartPole-v1 # Any id works; a file in env/ is its preset.
+  - env/when: null
   - replay: proportional
+  - replay/when: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
 env: ${hydra:runtime.choices.env}
 env_kwargs: {}
+wrappers: []
+action_mask: false
 num_envs: 1
+env_workers: 0
 seed: 0
 steps: 100_000
 alpha: 0.6
@@ -22,6 +28,9 @@ backend: auto
 threads: null
 run_dir: null
 resume: null
+init_from: null
+tracker: null
+callbacks: []
 # A preset says which actions it was tuned for, and is skipped where env_kwargs change them.
 tuned_for: null
 # For a preset to read: scripts/apex.py makes it true.
@@ -31,11 +40,18 @@ replay:
   capacity: 100_000
   uniform_mix: 0.0
   update_every: 1
+  fields: []
+  stages: []
 
 preprocess:
   scale_by_bounds: false
   frame_stack: 1
   clip_rewards: false
+  nested_images: true
+
+normalize:
+  observations: false
+  values: false
 
 atari:
   sticky_actions: null
@@ -55,9 +71,12 @@ eval:
   every: 5000
   episodes: 10
   max_steps: null
+  stop_at: null
+  share_env: false
 
 log:
   every: 1000
+  info: []
 
 checkpoint:
   every: null
@@ -76,4 +95,5 @@ hydra:
     dir: .
     subdir: ""
   job:
+    name: per-dqn
     chdir: false

@@ -4,13 +4,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from per_dqn.api import train
-    from per_dqn.policy import load_policy
+    from per_dqn.experiment.api import train
+    from per_dqn.inference.policy import load_policy
+    from per_dqn.training.callbacks import Callback
 
 __version__ = "0.1.0"
-__all__ = ["load_policy", "train"]
+__all__ = ["Callback", "load_policy", "train"]
 
-_HOMES = {"train": "per_dqn.api", "load_policy": "per_dqn.policy"}
+_HOMES = {
+    "Callback": "per_dqn.training.callbacks",
+    "train": "per_dqn.experiment.api",
+    "load_policy": "per_dqn.inference.policy",
+}
 
 
 def __getattr__(name: str) -> Any:

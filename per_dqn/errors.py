@@ -20,6 +20,10 @@ class NonFiniteError(RunError):
     """An observation, reward, loss or weight is NaN or infinite."""
 
 
+class EnvError(RunError):
+    """An environment broke Gymnasium's interface, or contradicted its own spaces."""
+
+
 class PeerLostError(RunError):
     """Another process of a distributed run has gone."""
 

@@ -1,6 +1,9 @@
 """How the project's Numba kernels are compiled and cached."""
 
 import contextlib
+import functools
+import hashlib
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -18,14 +21,34 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 # Sums may be reordered into vector lanes. The flags that assume finite values stay off.
 _REORDER = {"reassoc", "contract", "nsz"}
+_IMPORT = re.compile(r"^(?:from|import) (per_dqn[\w.]*)(?: import (\([^)]*|.*))?", re.MULTILINE)
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and keep the machine code on disk."""
-    try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # Neither the install nor the user's cache folder is writable.
-        return cast(Function, numba.njit(**_OPTIONS)(function))
+    compiled = numba.njit(**_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # No cache folder is writable.
+        compiled.enable_caching()
+        # Numba stamps its cache with the kernel's own file, and so misses edits to what it calls.
+        compiled._cache._cache_file._source_stamp = _sources_digest(function.__code__.co_filename)
+    return cast(Function, compiled)
+
+
+@functools.cache
+def _sources_digest(filename: str) -> str:
+    """Of this file, and of every module of the package that it imports, however indirectly."""
+    root, sources, waiting = Path(__file__).parents[1], {}, [Path(filename)]
+    while waiting:
+        path = waiting.pop()
+        if path not in sources and path.is_file():
+            sources[path] = text = path.read_text(encoding="utf-8")
+            for module, names in _IMPORT.findall(text):
+                base = root.joinpath(*module.split("."))
+                inner = [base / f"{name}.py" for name in re.findall(r"\w+", names)]
+                waiting += [base.with_suffix(".py"), *inner]
+                if not any(map(Path.is_file, inner)):
+                    waiting.append(base / "__init__.py")
+    return hashlib.sha256("".join(sources.values()).encode()).hexdigest()
 
 
 def subroutine(function: Function) -> Function:

@@ -47,18 +47,22 @@ def steps_per_second(actors: int) -> float:
 
 
 def message_sizes() -> str:
-    from per_dqn import build
-    from per_dqn.compose import Composer
+    import torch
+
+    from per_dqn.agents import DQN
+    from per_dqn.config.compose import Composer
     from per_dqn.distributed import wire
     from per_dqn.envs.make import make_env
+    from per_dqn.envs.probe import Probe
+    from per_dqn.envs.task import Task
 
     rows = []
     for env_id in "CartPole-v1", "ALE/Pong-v5":
-        settings = Composer().settings([f"env={env_id}"])
+        settings = Composer(Probe()).settings([f"env={env_id}"])
         with make_env(settings) as env:
-            task = build.Task.of(settings, env.observation_space, env.action_space)
-        up = wire.message_dtype(task, settings.apex.send_every).itemsize
-        down = len(wire.pack_reply(0, build.build_policy(settings, task)))
+            task = Task.of(settings, env.observation_space, env.action_space)
+        up = wire.message_dtype(settings, task).itemsize
+        down = len(wire.pack_reply(0, wire.acting_part(DQN(settings, task, torch.device("cpu")))))
         per_step = up / settings.apex.send_every, down / settings.apex.refresh_every
         rows.append([env_id, *(f"{size:,.0f}" for size in (up, down, *per_step))])
     return table(["Bytes", "A message", "The weights", "Up, per step", "Down, per step"], rows)

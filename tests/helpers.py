@@ -12,9 +12,13 @@ import torch
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 import per_dqn
-from per_dqn import build
-from per_dqn.compose import Composer
+from per_dqn.config.application import Application
+from per_dqn.config.compose import Composer
 from per_dqn.envs.make import make_env
+from per_dqn.envs.probe import Probe
+from per_dqn.envs.task import Task
+from per_dqn.experiment import build
+from per_dqn.experiment.backend import choose_backend
 from per_dqn.replay import Batch
 from per_dqn.run.archive import read_archive
 from per_dqn.run.folder import RunFolder
@@ -24,27 +28,34 @@ TINY = (
     "steps=300 train.learning_starts=50 train.every=2 eval.every=0 eval.episodes=1 "
     "eval.max_steps=30 log.every=100 agent.batch_size=8 network.hidden=[16] replay.capacity=200"
 )
+UNSCALED = "normalize.observations=false normalize.values=false"
 
 
 def train(overrides="", **settings):
     return per_dqn.train(f"{TINY} {overrides}".split(), quiet=True, **settings)
 
 
+def composer(*location, under_apex=False):
+    return Composer(Probe(), Application(*location), under_apex)
+
+
 @functools.cache
 def settings_for(overrides):
-    return Composer().settings(overrides.split())
+    return composer().settings(overrides.split())
 
 
 def task_for(settings):
     with make_env(settings) as env:
-        return build.Task.of(settings, env.observation_space, env.action_space)
+        return Task.of(settings, env.observation_space, env.action_space)
 
 
 def learner_for(overrides, device="cpu"):
-    """The same overrides give the same weights."""
-    settings = settings_for(overrides)
+    """The same overrides give the same weights. Nothing is scaled unless they ask for it."""
+    settings = settings_for(f"{UNSCALED} {overrides}")
     torch.manual_seed(0)
-    return build.build_learner(settings, task_for(settings), torch.device(device))[0]
+    learner = build.build_learner(settings, task_for(settings), torch.device(device))
+    choose_backend(settings, learner)
+    return learner
 
 
 def random_batch(overrides, rng):
@@ -61,7 +72,11 @@ def random_batch(overrides, rng):
     reward = rng.normal(0, 2, size).astype(np.float32)
     discount = rng.choice(np.float32([0, 0.9, 0.99]), size)
     weights = rng.uniform(0.1, 1, size).astype(np.float32)
-    return Batch(obs, action, reward, next_obs, discount, weights, np.arange(size))
+    extras = {"span": rng.uniform(1, 3, size).astype(np.float32)}
+    if task.masked:  # Some rows have no legal action, as terminal ones do.
+        extras["next_mask"] = rng.random((size, task.actions.size)) < 0.5
+    batch = Batch(obs, action, reward, next_obs, discount, weights, np.arange(size))
+    return batch.with_extras(extras)
 
 
 def plain(value):

@@ -25,13 +25,20 @@ OBSERVATIONS = {
     "channels_last": spaces.Box(0, 255, (20, 16, 3), np.uint8),
     "grey": spaces.Box(0, 255, (12, 12), np.uint8),
     "float_image": spaces.Box(0, 1, (8, 8, 2)),
+    "mixed": spaces.Dict(
+        {"camera": spaces.Box(0, 255, (8, 8), np.uint8), "speed": spaces.Box(-1, 1, (2,))}
+    ),
     "sequence": spaces.Sequence(spaces.Discrete(2)),
 }
 ACTIONS = {
     "discrete": spaces.Discrete(3, start=5),
     "box": spaces.Box(np.float32([[1, -4]]), np.float32([[2, 0]])),
     "unbounded": spaces.Box(-np.inf, np.inf, (1,)),
-    "multi": spaces.MultiDiscrete([2, 2]),
+    "largest": spaces.Box(np.finfo(np.float32).min, np.finfo(np.float32).max, (1,)),
+    "multi": spaces.MultiDiscrete([2, 3], start=[1, -1]),
+    "binary": spaces.MultiBinary(3),
+    "many": spaces.MultiBinary(13),
+    "tuple": spaces.Tuple([spaces.Discrete(2)]),
 }
 
 

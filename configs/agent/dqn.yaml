@@ -1,5 +1,6 @@
 name: dqn
 kind: dqn
+_target_: per_dqn.agents.DQN
 lr: 1e-3
 lr_end: 0.0
 adam_eps: 1e-8
@@ -13,14 +14,16 @@ target_every: 250
 tau: 1.0
 priority: error
 double: true
-# Noisy layers explore by themselves.
-epsilon_start: ${if:${agent.noisy},0.0,1.0}
-epsilon_end: ${if:${agent.noisy},0.0,0.05}
+epsilon_start: 1.0
+epsilon_end: 0.05
 epsilon_fraction: 0.2
 hold_zipf: null
+cut_returns: false
 noisy: false
 noise_std: 0.5
 categorical: false
 atoms: 51
-v_min: -100.0
-v_max: 100.0
+v_min: null
+v_max: null
+head: null
+target_rule: null

@@ -4,5 +4,6 @@ defaults:
 
 name: sac
 kind: sac
+_target_: per_dqn.agents.SAC
 temperature: 1.0
 target_entropy: null

@@ -4,6 +4,7 @@ defaults:
 
 name: td3
 kind: td3
+_target_: per_dqn.agents.TD3
 policy_delay: 2
 target_noise: 0.2
 target_noise_clip: 0.5

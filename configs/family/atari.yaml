@@ -13,10 +13,10 @@ agent:
   lr_end: null
   adam_eps: 1.5e-4
   batch_size: 32
-  n_step: ${if:${agent.categorical},3,1}
+  n_step: 1
   huber_delta: 1.0
   target_every: 2000
-  epsilon_end: ${if:${agent.noisy},0.0,0.01}
+  epsilon_end: 0.01
   epsilon_fraction: 0.1
   v_min: -10.0
   v_max: 10.0

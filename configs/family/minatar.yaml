@@ -11,7 +11,7 @@ agent:
   batch_size: 32
   huber_delta: 1.0
   target_every: 250
-  epsilon_end: ${if:${agent.noisy},0.0,0.1}
+  epsilon_end: 0.1
   epsilon_fraction: 0.1
   v_min: 0.0
   v_max: 25.0

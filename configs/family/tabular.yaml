@@ -6,4 +6,4 @@ agent:
   lr: 2e-3
   n_step: 1 # Longer returns would count the exploring moves' penalties against the policy.
   target_every: 100
-  epsilon_end: ${if:${agent.noisy},0.0,0.2} # One state says nothing of the next, so each needs visits.
+  epsilon_end: 0.2 # One state says nothing of the next, so each needs visits.

@@ -6,6 +6,7 @@ defaults:
 
 replay:
   name: relo
+  uniform_mix: 0.5 # About half of all reducible losses are 0, and those items would starve.
 
 agent:
   priority: reducible

@@ -2,17 +2,21 @@
 
 import abc
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from per_dqn.agents import losses
+from per_dqn.agents import architecture, losses
+from per_dqn.agents.exploration import Explorer, RandomThenNoisy
 from per_dqn.agents.learner import Learner
 from per_dqn.agents.transfer import Tensors
-from per_dqn.config import AgentSettings, SACSettings, TD3Settings
+from per_dqn.config import Settings
+from per_dqn.config.settings import SACSettings, TD3Settings
+from per_dqn.envs.task import Task
 from per_dqn.networks.greedy import GreedyActor
 
 _LOG_STD_RANGE = -20.0, 2.0
@@ -20,18 +24,27 @@ _LOG_STD_RANGE = -20.0, 2.0
 
 class ActorCritic(Learner):
     policy: GreedyActor
+    settings: TD3Settings | SACSettings
+    _OUTPUTS_PER_ACTION = 1
 
-    def __init__(
-        self,
-        policy: GreedyActor,
-        critics: Sequence[nn.Module],
-        settings: AgentSettings,
-        device: torch.device,
-        bfloat16: bool = False,
-    ) -> None:
-        super().__init__(policy, settings, device, bfloat16)
+    def __init__(self, settings: Settings, task: Task, device: torch.device) -> None:
+        super().__init__(settings, task, device)
+        critics = [architecture.critic(settings, task) for _ in range(self.settings.critics)]
         self.critics = self._train("critics", nn.ModuleList(critics))
         self.target_critics = self._target_of("critics", self.critics)
+
+    @classmethod
+    def build_policy(cls, settings: Settings, task: Task) -> GreedyActor:
+        size = task.actions.size
+        network = architecture.reader(settings, task.observations, cls._OUTPUTS_PER_ACTION * size)
+        return GreedyActor(network, size)
+
+    def build_explorer(
+        self, settings: Settings, seed: Any, epsilon: Callable[[int], float] | None = None
+    ) -> Explorer:
+        # A policy that has been taken over knows better than random actions do.
+        random_steps = 0 if settings.init_from else settings.train.learning_starts
+        return RandomThenNoisy(self.explore, self.policy.size, random_steps, seed)
 
     def step(self, batch: Tensors, lr: float) -> tuple[Tensor, Tensor, Tensor]:
         with torch.no_grad():
@@ -39,7 +52,7 @@ class ActorCritic(Learner):
         values, sample_losses = self._judge(self.critics, batch, targets)  # [critics, batch]
         loss = losses.weighted_mean(sample_losses.sum(0), batch.weights)
         with torch.no_grad():
-            if self._shared.priority == "reducible":
+            if self.settings.priority == "reducible":
                 _, lagging_losses = self._judge(self.target_critics, batch, targets)
                 errors = losses.reducible_loss(sample_losses, lagging_losses)
             else:
@@ -65,7 +78,7 @@ class ActorCritic(Learner):
         self, critics: nn.ModuleList, batch: Tensors, targets: Tensor
     ) -> tuple[Tensor, Tensor]:
         values = torch.stack([self._run(critic, batch.obs, batch.action) for critic in critics])
-        loss, delta = self._shared.loss, self._shared.huber_delta
+        loss, delta = self.settings.loss, self.settings.huber_delta
         return values, losses.td_losses(values, targets.expand_as(values), loss, delta)
 
     def _lowest(self, critics: nn.ModuleList, obs: Tensor, action: Tensor) -> Tensor:
@@ -73,21 +86,16 @@ class ActorCritic(Learner):
 
 
 class TD3(ActorCritic):
-    def __init__(
-        self,
-        policy: GreedyActor,
-        critics: Sequence[nn.Module],
-        settings: TD3Settings,
-        device: torch.device,
-        bfloat16: bool = False,
-    ) -> None:
-        super().__init__(policy, critics, settings, device, bfloat16)
-        self.settings = settings
-        self.target_policy = self._target_of("policy", policy)
+    kind = "td3"
+    settings: TD3Settings
+
+    def __init__(self, settings: Settings, task: Task, device: torch.device) -> None:
+        super().__init__(settings, task, device)
+        self.target_policy = self._target_of("policy", self.policy)
 
     @torch.inference_mode()
     def explore(self, observations: Sequence[np.ndarray]) -> list[np.ndarray]:
-        action = self.policy(self._stack(observations))
+        action = self.policy(self.inputs(observations))
         noisy = action.add_(torch.randn_like(action), alpha=self.settings.exploration_noise)
         return list(noisy.clamp_(-1, 1).cpu().numpy())
 
@@ -109,24 +117,20 @@ class TD3(ActorCritic):
 
 
 class SAC(ActorCritic):
-    def __init__(
-        self,
-        policy: GreedyActor,
-        critics: Sequence[nn.Module],
-        settings: SACSettings,
-        device: torch.device,
-        bfloat16: bool = False,
-    ) -> None:
-        super().__init__(policy, critics, settings, device, bfloat16)
-        self.settings = settings
-        holder = nn.ParameterList([torch.tensor(math.log(settings.temperature))])
+    kind = "sac"
+    settings: SACSettings
+    _OUTPUTS_PER_ACTION = 2  # The mean, and the log of the deviation.
+
+    def __init__(self, settings: Settings, task: Task, device: torch.device) -> None:
+        super().__init__(settings, task, device)
+        holder = nn.ParameterList([torch.tensor(math.log(self.settings.temperature))])
         self.log_temperature: Tensor = self._train("temperature", holder)[0]
-        entropy = settings.target_entropy
-        self._target_entropy = -policy.size if entropy is None else entropy
+        entropy = self.settings.target_entropy
+        self._target_entropy = -self.policy.size if entropy is None else entropy
 
     @torch.inference_mode()
     def explore(self, observations: Sequence[np.ndarray]) -> list[np.ndarray]:
-        mean, log_std = self._gaussian(self._stack(observations))
+        mean, log_std = self._gaussian(self.inputs(observations))
         return list(mean.addcmul(log_std.exp(), torch.randn_like(mean)).tanh().cpu().numpy())
 
     def _value(self, obs: Tensor) -> Tensor:

@@ -1,27 +1,42 @@
-"""DQN. Rainbow is its categorical form, over a noisy dueling network."""
+"""DQN. Rainbow is the same agent with the categorical head, over a noisy dueling network."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from per_dqn.agents import losses
+from per_dqn.agents import architecture, losses
+from per_dqn.agents.exploration import EpsilonGreedy, Explorer
+from per_dqn.agents.heads import Categorical, Head
 from per_dqn.agents.learner import Learner
-from per_dqn.agents.transfer import Tensors, upload
-from per_dqn.config import DQNSettings
+from per_dqn.agents.schedules import Linear
+from per_dqn.agents.target_rules import Double, TargetRule
+from per_dqn.agents.transfer import Tensors
+from per_dqn.config import Settings, targets
+from per_dqn.config.settings import DQNSettings
+from per_dqn.envs.task import Task
+from per_dqn.errors import SettingsError
 from per_dqn.networks.greedy import GreedyQ
+from per_dqn.networks.layers import NoisyLinear
 from per_dqn.replay import Batch
 
 
 class DQN(Learner):
+    kind = "dqn"
     policy: GreedyQ
+    settings: DQNSettings
 
-    def __init__(
-        self, policy: GreedyQ, settings: DQNSettings, device: torch.device, bfloat16: bool = False
-    ) -> None:
-        super().__init__(policy, settings, device, bfloat16)
-        self.settings = settings
-        self.online = policy.network
+    def __init__(self, settings: Settings, task: Task, device: torch.device) -> None:
+        super().__init__(settings, task, device)
+        self.online = self.policy.network
         self.target = self._target_of("q", self.online)
+        self.head: Any = self.policy.head
+        self.rule = Double() if self.settings.double else TargetRule()
+        if rule := self.settings.target_rule:
+            self.rule = targets.constructor("agent.target_rule", rule, TargetRule)()
 
     def step(self, batch: Tensors, lr: float) -> tuple[Tensor, Tensor, Tensor]:
         errors, loss, values = self.assess(batch)
@@ -32,61 +47,49 @@ class DQN(Learner):
 
     def assess(self, batch: Tensors) -> tuple[Tensor, Tensor, Tensor]:
         """The errors, the weighted loss and the values, with nothing changed."""
+        head = self.head
+        online, target = partial(self._run, self.online), partial(self._run, self.target)
         with torch.no_grad():
-            next_outputs = self._run(self.target, batch.next_obs)
-            # Double Q: the online network picks the action, and the target network values it.
-            picker = (
-                self._run(self.online, batch.next_obs) if self.settings.double else next_outputs
-            )
-            next_action = self.policy.values(picker).argmax(1)
-            targets = self._targets(batch, self._pick(next_outputs, next_action))
+            wanted = self.rule.targets(batch, head, online, target)
 
-        predictions = self._pick(self._run(self.online, batch.obs), batch.action)
-        sample_losses = self._losses(predictions, targets)
+        predictions = head.pick(online(batch.obs), batch.action)
+        sample_losses = head.losses(predictions, wanted)
         loss = losses.weighted_mean(sample_losses, batch.weights)
 
         with torch.no_grad():
             if self.settings.priority == "reducible":
-                lagging = self._pick(self._run(self.target, batch.obs), batch.action)
-                errors = losses.reducible_loss(sample_losses, self._losses(lagging, targets))
+                lagging = head.pick(target(batch.obs), batch.action)
+                errors = losses.reducible_loss(sample_losses, head.losses(lagging, wanted))
             else:
-                errors = self._errors(predictions, targets, sample_losses)
-            return errors, loss, self.policy.values(predictions)
+                errors = head.errors(predictions, wanted, sample_losses)
+            return errors, loss, head(predictions)
 
     @torch.no_grad()
     def errors(self, batch: Batch) -> np.ndarray:
         """First priorities, for transitions that are not in a buffer yet."""
-        return self.assess(upload(batch, self.device))[0].cpu().numpy()
+        return self.assess(self.prepare(batch))[0].cpu().numpy()
 
-    def _pick(self, outputs: Tensor, action: Tensor) -> Tensor:
-        return outputs.gather(1, action.unsqueeze(1)).squeeze(1)  # [batch]
+    @classmethod
+    def build_policy(cls, settings: Settings, task: Task) -> GreedyQ:
+        agent = settings.agent
+        assert isinstance(agent, DQNSettings)
+        head = Categorical(agent) if agent.categorical else Head(agent)
+        if agent.head:
+            head = targets.constructor("agent.head", agent.head, Head)(agent)
+        options = {"atoms": head.size, "noise_std": agent.noise_std if agent.noisy else None}
+        outputs = task.actions.size * head.size
+        network = architecture.reader(settings, task.observations, outputs, **options)
+        if agent.noisy and not any(isinstance(layer, NoisyLinear) for layer in network.modules()):
+            raise SettingsError(
+                f"agent.noisy=true, but {settings.network.target} has no noisy layers; "
+                "set agent.noisy=false"
+            )
+        return GreedyQ(network, head)
 
-    def _targets(self, batch: Tensors, next_predictions: Tensor) -> Tensor:
-        return torch.addcmul(batch.reward, batch.discount, next_predictions)
-
-    def _losses(self, predictions: Tensor, targets: Tensor) -> Tensor:
-        return losses.td_losses(predictions, targets, self.settings.loss, self.settings.huber_delta)
-
-    def _errors(self, predictions: Tensor, targets: Tensor, sample_losses: Tensor) -> Tensor:
-        return (targets - predictions).abs()
-
-
-class CategoricalDQN(DQN):
-    """C51: a prediction is a row of logits, and both the loss and the error are the KL."""
-
-    def _pick(self, outputs: Tensor, action: Tensor) -> Tensor:
-        atoms = self.settings.atoms
-        index = action.view(-1, 1, 1).expand(-1, 1, atoms)
-        return outputs.unflatten(1, (-1, atoms)).gather(1, index).squeeze(1)  # [batch, atoms]
-
-    def _targets(self, batch: Tensors, next_predictions: Tensor) -> Tensor:
-        assert self.policy.support is not None
-        returns = torch.addr(batch.reward.unsqueeze(1), batch.discount, self.policy.support)
-        probabilities = next_predictions.softmax(1)
-        return losses.project(returns, probabilities, self.settings.v_min, self.settings.v_max)
-
-    def _losses(self, predictions: Tensor, targets: Tensor) -> Tensor:
-        return losses.kl_divergence(targets, predictions)
-
-    def _errors(self, predictions: Tensor, targets: Tensor, sample_losses: Tensor) -> Tensor:
-        return sample_losses.clamp(min=0)  # Rounding can take a KL just below 0.
+    def build_explorer(
+        self, settings: Settings, seed: Any, epsilon: Callable[[int], float] | None = None
+    ) -> Explorer:
+        agent, actions = self.settings, self.task.actions.size
+        duration = agent.epsilon_fraction * settings.horizon
+        epsilon = epsilon or Linear(agent.epsilon_start, agent.epsilon_end, duration).at
+        return EpsilonGreedy(self.act, actions, epsilon, agent.hold_zipf, settings.num_envs, seed)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-Act = Callable[[Sequence[np.ndarray]], list[Any]]
+Masks = Sequence[np.ndarray] | None  # The legal actions in each state; None: all of them.
+Act = Callable[..., list[Any]]  # Takes observations, and for discrete actions their masks.
 
 _LONGEST_HOLD = 1000  # Zipf's tail is heavy enough to swallow a whole run.
 
@@ -16,8 +17,12 @@ class Explorer:
     def __init__(self, seed: Any) -> None:
         self._rng = np.random.default_rng(seed)
 
-    def act(self, observations: Sequence[np.ndarray], step: int) -> list[Any]:
+    def act(self, observations: Sequence[np.ndarray], step: int, masks: Masks = None) -> list[Any]:
         raise NotImplementedError
+
+    def strayed(self, env_index: int) -> bool:
+        """Whether this environment's action in the last round was an exploring one."""
+        return False
 
     def episode_ended(self, env_index: int) -> None:
         pass
@@ -53,15 +58,18 @@ class EpsilonGreedy(Explorer):
         self._held = [0] * num_envs
         self._steps_left = [0] * num_envs
 
-    def act(self, observations: Sequence[np.ndarray], step: int) -> list[Any]:
+    def act(self, observations: Sequence[np.ndarray], step: int, masks: Masks = None) -> list[Any]:
         epsilon, rng, steps_left = self._epsilon(step), self._rng, self._steps_left
         for i, left in enumerate(steps_left):
+            if left and masks is not None and not masks[i][self._held[i]]:
+                left = steps_left[i] = 0
             if not left and rng.random() < epsilon:
-                self._held[i] = int(rng.random() * self._action_count)
+                legal = range(self._action_count) if masks is None else masks[i].nonzero()[0]
+                self._held[i] = int(legal[int(rng.random() * len(legal))])
                 steps_left[i] = self._duration()
         if not any(steps_left):
-            return self._greedy(observations)
-        actions = self._held.copy() if all(steps_left) else self._greedy(observations)
+            return self._greedy(observations, masks)
+        actions = self._held.copy() if all(steps_left) else self._greedy(observations, masks)
         for i, left in enumerate(steps_left):
             if left:
                 actions[i], steps_left[i] = self._held[i], left - 1
@@ -91,7 +99,7 @@ class RandomThenNoisy(Explorer):
         super().__init__(seed)
         self._noisy, self._action_size, self._random_steps = noisy, action_size, random_steps
 
-    def act(self, observations: Sequence[np.ndarray], step: int) -> list[Any]:
+    def act(self, observations: Sequence[np.ndarray], step: int, masks: Masks = None) -> list[Any]:
         if step > self._random_steps:
             return self._noisy(observations)
         shape = len(observations), self._action_size

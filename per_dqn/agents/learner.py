@@ -1,90 +1,124 @@
-"""What every agent's learner shares."""
+"""What every agent shares."""
 
 import abc
 import contextlib
 import copy
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from per_dqn.agents import architecture
 from per_dqn.agents.adam import Adam
+from per_dqn.agents.exploration import Explorer, Masks
+from per_dqn.agents.follower import Follower
+from per_dqn.agents.heads import Categorical, Head
 from per_dqn.agents.transfer import Tensors, upload
-from per_dqn.config import AgentSettings
-from per_dqn.errors import NonFiniteError
-from per_dqn.networks.greedy import Greedy
-from per_dqn.networks.layers import set_noise
+from per_dqn.config import Settings, targets
+from per_dqn.config.settings import AgentSettings
+from per_dqn.envs.task import Task
+from per_dqn.errors import NonFiniteError, SettingsError
+from per_dqn.networks import Network
+from per_dqn.networks.greedy import Greedy, GreedyActor, GreedyQ
+from per_dqn.networks.layers import Critic, Dueling, NoisyLinear, ToFloat, set_noise
 from per_dqn.replay import Batch
 
 Module = TypeVar("Module", bound=nn.Module)
 
+# Switching modes costs time, so these exact classes, which ignore them, are left alone.
+_WITHOUT_MODES = {
+    *(nn.Sequential, nn.ModuleList, nn.Linear, nn.Conv2d, nn.ReLU, nn.Flatten, nn.Identity),
+    *(Network, GreedyQ, GreedyActor, Head, Categorical, Critic, Dueling, NoisyLinear, ToFloat),
+}
 
-class Follower:
-    """Moves a target's parameters by tau. Buffers, such as batch statistics, are copied."""
 
-    def __init__(self, target: nn.Module, online: nn.Module, tau: float) -> None:
-        # Walking the modules anew would cost more than a small network's soft update.
-        self._target: list[Tensor] = list(target.parameters())
-        self._online: list[Tensor] = list(online.parameters())
-        self._with_buffers = [(target, online)] if list(online.buffers()) else []
-        self._tau = tau
+class Twin(Protocol):
+    """Compiled code that does a learner's work in its place, on the learner's own tensors."""
 
-    @torch.no_grad()
-    def follow(self) -> None:
-        if self._tau == 1.0:
-            torch._foreach_copy_(self._target, self._online)
-        else:
-            torch._foreach_lerp_(self._target, self._online, self._tau)
-        for target, online in self._with_buffers:
-            for old, new in zip(target.buffers(), online.buffers(), strict=True):
-                old.copy_(new)
+    def update(self, batch: Batch, lr: float) -> np.ndarray: ...
+    def act(self, observations: Sequence[np.ndarray], masks: Masks) -> list[Any]: ...
 
 
 class Learner(abc.ABC):
-    """Owns the networks, their optimisers and the target updates.
+    """An agent: it builds its networks and its explorer, and owns optimisers and target updates.
 
     Networks rest in evaluation mode, and are in training mode only while an update runs.
     """
 
-    backend = "torch"
+    kind: ClassVar[str | None] = None  # The `agent.kind` whose settings it needs; None: any.
 
-    def __init__(
-        self, policy: Greedy, settings: AgentSettings, device: torch.device, bfloat16: bool = False
-    ) -> None:
-        self.policy, self.device = policy, device
+    def __init__(self, settings: Settings, task: Task, device: torch.device) -> None:
+        self.settings: AgentSettings = settings.agent
+        self.task, self.device = task, device
         self.networks = nn.ModuleDict()
         self.optimizers: dict[str, Adam] = {}
+        self.scaling = architecture.scaling(settings, task).to(device)
+        self.twin: Twin | None = None
         self.updates = 0
         self.loss = self.mean_value = math.nan  # Of the last update.
-        self._shared, self._bfloat16 = settings, bfloat16
+        self._unpack = architecture.unpacker(task.observations)
+        self._bfloat16 = settings.train.precision == "bfloat16"
         self._mode_matters: list[nn.Module] = []
         self._followers: dict[str, Follower] = {}
-        self._train("policy", policy)
+        self.policy = self._train("policy", self.build_policy(settings, task))
+
+    @classmethod
+    @abc.abstractmethod
+    def build_policy(cls, settings: Settings, task: Task) -> Greedy:
+        """The part that acts. `load_policy` builds it alone."""
+
+    @abc.abstractmethod
+    def build_explorer(
+        self, settings: Settings, seed: Any, epsilon: Callable[[int], float] | None = None
+    ) -> Explorer:
+        """How it acts while it collects. Ape-X gives each actor an `epsilon` of its own."""
+
+    @abc.abstractmethod
+    def step(self, batch: Tensors, lr: float) -> tuple[Tensor, Tensor, Tensor]:
+        """Make one update. Return the errors, the loss and the values, and never wait for them."""
 
     def update(self, batch: Batch, lr: float) -> np.ndarray:
         """Learn from a batch, and return its absolute, unweighted errors."""
+        if self.twin:
+            return self.twin.update(batch, lr)
         self.updates += 1
         self._set_training(True)
-        errors, loss, values = self.step(upload(batch, self.device), lr)
+        errors, loss, values = self.step(self.prepare(batch), lr)
         self._set_training(False)
         with torch.no_grad():
             report = torch.cat([errors, torch.stack([loss, values.mean()])])
         numbers = report.cpu().numpy()  # The update's only wait for the device.
-        self._note(*numbers[-2:].tolist())
+        self.note(*numbers[-2:].tolist())
         return numbers[:-2]
 
-    @abc.abstractmethod
-    def step(self, batch: Tensors, lr: float) -> tuple[Tensor, Tensor, Tensor]:
-        """The errors, the loss and the values. Nothing here may wait for the device."""
+    def prepare(self, batch: Batch) -> Tensors:
+        """The batch on the device, in the units that the networks learn in."""
+        raw = upload(batch, self.device)
+        reward = raw.reward
+        if self.scaling.scales_values:
+            reward = self.scaling.rewards(reward, raw.discount, raw.span)
+        obs, next_obs = self._inputs(raw.obs), self._inputs(raw.next_obs)
+        return raw._replace(obs=obs, reward=reward, next_obs=next_obs)
 
-    def act(self, observations: Sequence[np.ndarray]) -> list[Any]:
-        """The best action for each observation."""
+    def act(self, observations: Sequence[np.ndarray], masks: Masks = None) -> list[Any]:
+        """The best legal action for each observation."""
+        if self.twin:
+            return self.twin.act(observations, masks)
+        legal = () if masks is None else (torch.from_numpy(np.array(masks)).to(self.device),)
         with torch.inference_mode():
-            actions = self.policy(self._stack(observations)).cpu().numpy()
+            actions = self.policy(self.inputs(observations), *legal).cpu().numpy()
         return actions.tolist() if actions.ndim == 1 else list(actions)
+
+    def inputs(self, observations: Sequence[np.ndarray]) -> Tensor:
+        """Stored observations as the networks take them."""
+        return self._inputs(torch.from_numpy(np.array(observations)).to(self.device))
+
+    @property
+    def backend(self) -> str:
+        return "fused" if self.twin else "torch"
 
     def compile(self) -> None:
         """Send the update's forward and backward passes through `torch.compile`."""
@@ -98,6 +132,13 @@ class Learner(abc.ABC):
         finally:
             set_noise(self.policy, True)
 
+    def note(self, loss: float, mean_value: float) -> None:
+        if not math.isfinite(loss):
+            raise NonFiniteError(
+                f"the loss is non-finite ({loss}); try a lower agent.lr, or smaller rewards"
+            )
+        self.loss, self.mean_value = loss, mean_value
+
     def check_finite(self) -> None:
         if not all(weights.isfinite().all() for weights in self.networks.parameters()):
             raise NonFiniteError("the weights are non-finite; try a lower agent.lr")
@@ -106,26 +147,33 @@ class Learner(abc.ABC):
         return {
             "updates": self.updates,
             "networks": self.networks.state_dict(),
+            "scaling": self.scaling.state_dict(),
             "optimizers": {name: adam.state_dict() for name, adam in self.optimizers.items()},
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.updates = state["updates"]
-        load_weights(self.networks, state["networks"])
+        self.load_networks(state)
         for name, adam in self.optimizers.items():
             adam.load_state_dict(state["optimizers"][name])
 
+    def load_networks(self, state: dict[str, Any]) -> None:
+        load_weights(self.networks, state["networks"])
+        load_weights(self.scaling, state.get("scaling", {}))
+
     def _train(self, name: str, network: Module) -> Module:
         self.networks[name] = network.to(self.device).eval()
-        shared = self._shared
+        shared = self.settings
         self.optimizers[name] = Adam(network.parameters(), shared.adam_eps, shared.max_grad_norm)
-        self._mode_matters += [module for module in network.modules() if _has_modes(module)]
+        self._mode_matters += [
+            part for part in network.modules() if type(part) not in _WITHOUT_MODES
+        ]
         return network
 
     def _target_of(self, name: str, network: Module) -> Module:
         target = copy.deepcopy(network).requires_grad_(False)
         self.networks[f"target_{name}"] = target
-        self._followers[name] = Follower(target, network, self._shared.tau)
+        self._followers[name] = Follower(target, network, self.settings.tau)
         return target
 
     def _run(self, network: nn.Module, *inputs: Tensor) -> Tensor:
@@ -135,15 +183,8 @@ class Learner(abc.ABC):
         with torch.autocast(self.device.type, torch.bfloat16):
             return network(*inputs).float()
 
-    def _stack(self, observations: Sequence[np.ndarray]) -> Tensor:
-        return torch.from_numpy(np.array(observations)).to(self.device)
-
-    def _note(self, loss: float, mean_value: float) -> None:
-        if not math.isfinite(loss):
-            raise NonFiniteError(
-                f"the loss is non-finite ({loss}); try a lower agent.lr, or smaller rewards"
-            )
-        self.loss, self.mean_value = loss, mean_value
+    def _inputs(self, obs: Tensor) -> Tensor:
+        return self.scaling.observations(self._unpack(obs) if self._unpack else obs)
 
     def _set_training(self, training: bool) -> None:
         for module in self._mode_matters:
@@ -151,10 +192,21 @@ class Learner(abc.ABC):
 
 
 def load_weights(network: nn.Module, weights: dict[str, Any]) -> None:
+    own = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
+    stored = {name: tuple(value.shape) for name, value in weights.items()}
+    differing = [name for name in own | stored if own.get(name) != stored.get(name)]
+    if differing:
+        name = next((name for name in differing if name in own and name in stored), differing[0])
+        raise SettingsError(
+            f"the stored weights do not fit this network: {name} is {stored.get(name, 'absent')} "
+            f"there and {own.get(name, 'absent')} here"
+        )
     network.load_state_dict({name: torch.as_tensor(value) for name, value in weights.items()})
 
 
-def _has_modes(module: nn.Module) -> bool:
-    """Switching modes costs time, so skip the modules that are known to ignore them."""
-    plain = (nn.Sequential, nn.ModuleList, nn.Linear, nn.Conv2d, nn.ReLU, nn.Flatten, nn.Identity)
-    return type(module) not in plain and not type(module).__module__.startswith("per_dqn.")
+def agent_class(settings: Settings) -> type[Learner]:
+    agent = settings.agent
+    found = targets.locate("agent._target_", agent.target, Learner)
+    if found.kind not in (None, agent.kind):
+        raise SettingsError(f"agent._target_={agent.target} needs agent={found.kind}")
+    return found

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from per_dqn.replay import Batch
+from per_dqn.replay.batch import Batch, WithExtras
 
 _ALIGNMENT = 64
 
 
-class Tensors(NamedTuple):
+class _Columns(NamedTuple):
     obs: Tensor
     action: Tensor
     reward: Tensor
@@ -20,9 +20,15 @@ class Tensors(NamedTuple):
     weights: Tensor
 
 
+class Tensors(WithExtras, _Columns):  # type: ignore[misc]
+    """A `Batch` on the device, without its ids."""
+
+
 def upload(batch: Batch, device: torch.device) -> Tensors:
-    tensors = [torch.from_numpy(array) for array in batch[:6]]
-    return Tensors(*(tensors if device.type == "cpu" else in_one_transfer(tensors, device)))
+    tensors = [torch.from_numpy(array) for array in (*batch[:6], *batch.extras.values())]
+    if device.type != "cpu":
+        tensors = in_one_transfer(tensors, device)
+    return Tensors(*tensors[:6]).with_extras(dict(zip(batch.extras, tensors[6:], strict=True)))
 
 
 def in_one_transfer(tensors: list[Tensor], device: torch.device) -> list[Tensor]:

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from per_dqn.config import Settings, flatten
+from per_dqn.config import Settings
 from per_dqn.errors import SettingsError
 from per_dqn.run.folder import RunFolder
 
 STEP, SECONDS, VALUE = range(3)  # Columns of a curve.
 # Keys that differ between runs of one arm.
-_INCIDENTAL = "seed", "threads", "device", "checkpoint.every", "log.every"
+_INCIDENTAL = "seed", "threads", "device", "checkpoint.every", "log.every", "env_workers", "tracker"
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def find_arms(roots: Sequence[Path]) -> list[Arm]:
 
 
 def _defining(run: Run) -> dict[str, Any]:
-    values = flatten(run.settings.as_dict()) | {"actors": run.summary.get("actors", 0)}
+    values = run.settings.by_key() | {"actors": run.summary.get("actors", 0)}
     return {key: value for key, value in values.items() if key not in _INCIDENTAL}
 
 

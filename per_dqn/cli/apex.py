@@ -3,9 +3,9 @@
 import os
 import sys
 
-from per_dqn.cli.common import Parser, command
-from per_dqn.compose import Composer
+from per_dqn.cli.common import Parser, command, composer_for
 from per_dqn.errors import SettingsError
+from per_dqn.experiment.request import request_for
 
 
 @command
@@ -30,5 +30,8 @@ def main() -> None:
     if int(os.environ["RANK"]) > 0:
         apex.run_actor()
     else:
-        composer = Composer(args.config_name, args.config_dir, under_apex=True)
-        apex.run_learner(composer.request(args.overrides, apex.restartable_run), start)
+        composer, overrides = composer_for(args, under_apex=True), args.overrides
+        request = request_for(
+            overrides, lambda: composer.compose(overrides)[1:3], apex.restartable_run
+        )
+        apex.run_learner(request, start)

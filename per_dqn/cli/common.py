@@ -8,6 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
+from per_dqn.config.application import Application
+from per_dqn.config.compose import Composer
+from per_dqn.envs.probe import Probe
 from per_dqn.errors import PerDqnError, SettingsError
 from per_dqn.run.archive import writing
 
@@ -38,10 +41,19 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
         self.add_argument("--config-name", "-cn", default="train", help="the config to start from")
         self.add_argument("--config-dir", "-cd", help="a folder with configs of your own")
+        self.add_argument("--config-path", "-cp", help="the same, searched after --config-dir")
 
     def add_policy_arguments(self) -> None:
         self.add_argument("run", help="the run's folder")
         self.add_argument("--which", choices=["best", "last"], default="best", help="default: best")
+
+
+def composer_for(args: argparse.Namespace, under_apex: bool = False) -> Composer:
+    path = args.config_path
+    # Hydra reads a relative --config-path from the script's folder.
+    if path and not Path(path).exists() and (beside := Path(sys.argv[0]).parent / path).is_dir():
+        path = str(beside)
+    return Composer(Probe(), Application(args.config_name, args.config_dir, path), under_apex)
 
 
 def output_file(path: Path) -> Path:

@@ -4,16 +4,12 @@ import argparse
 import hashlib
 from pathlib import Path
 
-from hydra.types import RunMode
-
-from per_dqn import launch
 from per_dqn.analysis.runs import Arm, Run, find_arms
 from per_dqn.cli import sweep
-from per_dqn.cli.common import Parser, command, count
-from per_dqn.compose import Composer
+from per_dqn.cli.common import Parser, command, composer_for, count
+from per_dqn.config.overrides import grid, split_hydra, split_paths, varying
 from per_dqn.errors import RunError, SettingsError, import_extra
-from per_dqn.launch import Job
-from per_dqn.overrides import split_paths
+from per_dqn.experiment.launch import Job
 from per_dqn.run.archive import writing
 from per_dqn.run.folder import RunFolder, safe_name
 
@@ -62,29 +58,34 @@ def main() -> None:
 
 
 def _run_arms(args: argparse.Namespace, output: Path) -> list[Arm]:
-    composer = Composer(args.config_name, args.config_dir)
+    composer = composer_for(args)
     overrides, paths = split_paths(args.overrides)
+    shared = [f"init_from={paths.pop('init_from')}"] if "init_from" in paths else []
     if paths:
         raise SettingsError(f"{next(iter(paths))}= does not apply to a comparison; use --output")
-    own, hydra_overrides = launch.split_hydra(overrides)
+    own, hydra_overrides = split_hydra(overrides)
     groups = [line for line in hydra_overrides if line.startswith("hydra/")]
-    launcher = composer.config(groups, RunMode.MULTIRUN).hydra.launcher
+    launcher = composer.app.compose(groups).hydra.launcher
     if "BasicLauncher" in launcher._target_ and "hydra/launcher=basic" not in hydra_overrides:
         hydra_overrides.insert(0, "hydra/launcher=joblib")
 
     seed_lines = [line for line in own if line.startswith("seed=")]
-    combinations = launch.grid([line for line in own if line not in seed_lines])
-    seeds = [composer.settings([*combinations[0], *line]).seed for line in launch.grid(seed_lines)]
+    combinations = grid([line for line in own if line not in seed_lines])
+    seeds = [composer.settings([*combinations[0], *line]).seed for line in grid(seed_lines)]
     seeds = list(dict.fromkeys(seeds) if len(seeds) > 1 else range(seeds[0], seeds[0] + args.seeds))
     arms: list[tuple[str, list[Job]]] = []
-    for number, combination in enumerate(combinations):
-        settings, varying = (
-            composer.settings(combination),
-            launch.varying(combination, combinations),
-        )
-        folder = output.absolute() / "runs" / sweep.numbered_name(number, varying)
-        jobs = [Job(settings.model_copy(update={"seed": s}), folder / f"seed-{s}") for s in seeds]
-        label = " ".join(line for line in varying if not line.startswith("env="))
+    for number, differing in enumerate(varying(combinations)):
+        plan, settings, _, _ = composer.compose([*combinations[number], *shared])
+        folder = output.absolute() / "runs" / sweep.numbered_name(number, differing)
+        jobs = [
+            Job(
+                settings.model_copy(update={"seed": seed}),
+                folder / f"seed-{seed}",
+                [*plan.overrides, f"seed={seed}"],
+            )
+            for seed in seeds
+        ]
+        label = " ".join(line for line in differing if not line.startswith("env="))
         arms.append((label or f"replay={settings.replay.name}", jobs))
     # Seed by seed, so that a machine's changing load falls on every arm alike.
     in_turn = [job for row in zip(*(jobs for _, jobs in arms), strict=True) for job in row]
@@ -97,6 +98,6 @@ def _run_arms(args: argparse.Namespace, output: Path) -> list[Arm]:
 
 def _default_output(args: argparse.Namespace) -> Path:
     """The same command must find the same folder again."""
-    words = launch.split_hydra(args.overrides)[0]
+    words = split_hydra(args.overrides)[0]
     digest = hashlib.sha256(repr([args.config_name, args.config_dir, words]).encode()).hexdigest()
     return Path("runs", f"compare-{safe_name('_'.join(words))[:60]}-{digest[:6]}")

@@ -10,8 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from per_dqn.cli.common import Parser, command, count, output_file
-from per_dqn.envs import arcade
-from per_dqn.envs.make import find_spec, make_env, make_plain
+from per_dqn.envs.make import Recipe
 from per_dqn.errors import SettingsError, import_extra
 from per_dqn.run.folder import RunFolder
 
@@ -26,6 +25,7 @@ def main() -> None:
     parser.add_argument("--video", type=Path, help="record the first episode, as .mp4 or .gif")
     args = parser.parse_args()
     settings = RunFolder(args.run).read_settings()
+    recipe = Recipe.of(settings)
     if args.video:
         if args.video.suffix.lower() not in (".mp4", ".gif"):
             raise SettingsError(f"--video {args.video} must end in .mp4 or .gif")
@@ -33,42 +33,25 @@ def main() -> None:
             import_extra(module, "video", "--video")
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-        with make_plain(find_spec(settings.env), settings.env_kwargs) as plain:
-            if "rgb_array" not in plain.metadata.get("render_modes", ()):
+        with recipe.make() as env:
+            if "rgb_array" not in env.metadata.get("render_modes", ()):
                 raise SettingsError(f"--video: {settings.env} has no rgb_array render mode")
 
     import torch
 
-    from per_dqn.build import Stream
-    from per_dqn.policy import load_policy
-    from per_dqn.training.evaluation import evaluate
+    from per_dqn.inference.policy import load_policy
+    from per_dqn.inference.scoring import play, with_interval
 
     torch.set_num_threads(1)
     policy = load_policy(args.run, args.which)
-    seeds = Stream.LATER_EVALUATION.integers(settings, args.episodes)
-
-    @torch.inference_mode()
-    def act(observations: Any) -> list[Any]:
-        return list(policy.greedy(torch.from_numpy(np.array(observations))).numpy())
-
-    is_atari = arcade.family(find_spec(settings.env), settings.env_kwargs) == "atari"
-    fps = 60 / settings.atari.frame_skip if is_atari else None
-    with make_env(settings, render=bool(args.video)) as env, _camera(env, args.video, fps) as watch:
-        returns = evaluate(policy.task.episodes(env, 0), act, seeds, settings.eval.max_steps, watch)
-    print(f"{settings.env}, {args.which} policy: mean return {_with_interval(returns)}")
+    fps = 60 / settings.atari.frame_skip if recipe.family == "atari" else None
+    with recipe.make(render=bool(args.video)) as env, _camera(env, args.video, fps) as watch:
+        if args.video and env.render_mode != "rgb_array":
+            raise SettingsError(f"--video: {settings.env_factory} must set render_mode='rgb_array'")
+        played = play(policy, env, settings, args.episodes, watch)
+    print(f"{settings.env}, {args.which} policy: mean return {with_interval(played)}")
     if args.video:
         print(f"Video of the first episode: {args.video}")
-
-
-def _with_interval(returns: list[float]) -> str:
-    if len(returns) == 1:
-        return f"{returns[0]:.2f} in 1 episode, which gives no interval"
-    resampled = np.random.default_rng(0).choice(returns, (2000, len(returns))).mean(1)
-    low, high = np.quantile(resampled, [0.025, 0.975])
-    return (
-        f"{np.mean(returns):.2f} over {len(returns)} episodes "
-        f"(95% bootstrap interval {low:.2f} to {high:.2f})"
-    )
 
 
 @contextlib.contextmanager

@@ -12,8 +12,8 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default="policy.onnx", help="default: policy.onnx")
     args = parser.parse_args()
 
-    from per_dqn.export import export_onnx
-    from per_dqn.policy import load_policy
+    from per_dqn.inference.export import export_onnx
+    from per_dqn.inference.policy import load_policy
 
-    export_onnx(load_policy(args.run, args.which), output_file(args.output))
-    print(f"Wrote the {args.which} policy to {args.output}, with input obs and output action.")
+    inputs = " and ".join(export_onnx(load_policy(args.run, args.which), output_file(args.output)))
+    print(f"Wrote the {args.which} policy to {args.output}, with input {inputs} and output action.")

@@ -3,8 +3,8 @@
 import itertools
 import textwrap
 
-from per_dqn.compose import CONFIG_DIR
-from per_dqn.config import described_keys
+from per_dqn.config.files import CONFIG_DIR
+from per_dqn.config.validation import described_keys
 
 _INTRODUCTION = """\
 Train DQN, Rainbow, DDPG, TD3 or SAC with prioritized experience replay.
@@ -18,7 +18,8 @@ Options
   --cfg job                 print the settings that a command would use, and stop
   -m, --multirun            sweep, as in: -m seed=0,1,2 replay=uniform,proportional
   -cn, --config-name NAME   start from another config: {configs}
-  -cd, --config-dir FOLDER  look for configs in this folder too
+  -cd, --config-dir FOLDER  look for configs in this folder first
+  --hydra-help              Hydra's other flags, such as --info and --shell-completion
 
 Groups
   agent=   {agent} (auto: dqn, or sac for continuous actions)

@@ -11,15 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from per_dqn import launch
-from per_dqn.compose import Composer
+from per_dqn.config.compose import Composer
+from per_dqn.config.overrides import grid, split_hydra, split_paths, varying
 from per_dqn.errors import RunError, SettingsError
-from per_dqn.launch import Job
-from per_dqn.overrides import split_paths
-from per_dqn.request import fresh_or_resumed
+from per_dqn.experiment import launch
+from per_dqn.experiment.launch import Job
+from per_dqn.experiment.request import fresh_or_resumed
 from per_dqn.run.folder import RunFolder, safe_name
 from per_dqn.training.console import Console
 
@@ -28,9 +27,11 @@ def run(composer: Composer, arguments: Sequence[str]) -> None:
     overrides, paths = split_paths(arguments)
     if "resume" in paths:
         raise SettingsError("resume= takes one run; to go on with a sweep, repeat it with run_dir=")
-    own, hydra_overrides = launch.split_hydra(overrides)
-    hydra = composer.config(hydra_overrides, RunMode.MULTIRUN).hydra
-    given_root = paths.get("run_dir", None if hydra.sweep.dir == "." else hydra.sweep.dir)
+    own, hydra_overrides = split_hydra(overrides)
+    shared = [f"init_from={paths['init_from']}"] if "init_from" in paths else []
+    hydra = composer.app.compose(hydra_overrides).hydra
+    with composer.app.scope():
+        given_root = paths.get("run_dir", None if hydra.sweep.dir == "." else hydra.sweep.dir)
 
     def claim_root() -> Path:
         return (
@@ -38,34 +39,42 @@ def run(composer: Composer, arguments: Sequence[str]) -> None:
         ).path
 
     if hydra.runtime.choices["hydra/sweeper"] != "basic":
-        composer.settings(launch.grid([line for line in own if "(" not in line])[0])
+        first = grid([line for line in own if "(" not in line])[0]
+        picked = composer.compose([*first, *shared]).plan.overrides[len(first) :]
         root = claim_root()
         if any(root.glob("*/config.yaml")):
             raise SettingsError(f"{root} holds runs already, and a search needs a new folder")
-        launch.multirun(composer, overrides, _Trial(composer, root.absolute()), root)
-        print((root / "optimization_results.yaml").read_text(encoding="utf-8"), end="")
+        agent = [line for line in picked if line.startswith("agent=")]  # Its keys may be searched.
+        trial = _Trial(composer, root.absolute(), shared)
+        launch.multirun(composer.app, [*overrides, *agent], trial, root)
+        with contextlib.suppress(FileNotFoundError):  # Not every sweeper writes this.
+            print((root / "optimization_results.yaml").read_text(encoding="utf-8"), end="")
         print(f"View them: tensorboard --logdir {shlex.quote(str(root))}")
         return
 
     params = [f"{key}={value}" for key, value in (hydra.sweeper.params or {}).items()]
-    combinations = launch.grid([*params, *own])
+    combinations = grid([*params, *own])
     accepted = {}
-    for number, combination in enumerate(combinations):
-        name = numbered_name(number, launch.varying(combination, combinations))
+    for number, differing in enumerate(varying(combinations)):
         try:
-            accepted[name] = composer.settings(combination)
+            job = composer.compose([*combinations[number], *shared, *hydra_overrides], number)
         except Exception as error:
             if len(combinations) == 1:
                 raise
             _report(f"job {number}", error)
+            continue
+        name = job.subdir or numbered_name(number, differing)
+        if name in accepted:
+            raise SettingsError(f"hydra.sweep.subdir gives two jobs the folder {name}")
+        accepted[name] = job
     if not accepted:
         sys.exit(2)
     root = claim_root()
-    jobs = [Job(settings, root.absolute() / name) for name, settings in accepted.items()]
+    jobs = [Job(j.settings, root.absolute() / n, j.plan.overrides) for n, j in accepted.items()]
     run_jobs(
         composer, hydra_overrides, jobs, root, hydra.runtime.choices["hydra/launcher"] != "basic"
     )
-    summaries = {job.path.name: RunFolder(job.path).read_summary() for job in jobs}
+    summaries = {name: RunFolder(root / name).read_summary() for name in accepted}
     for name, summary in summaries.items():
         print(
             f"{name}: " + (f"final return {summary['final_return']:.2f}" if summary else "failed")
@@ -83,7 +92,7 @@ def run_jobs(
     for job in jobs:
         RunFolder(job.path).failure_file.unlink(missing_ok=True)
     with _progress(jobs) if one_bar else contextlib.nullcontext():
-        launch.launch(composer, hydra_overrides, jobs, root, quiet=one_bar)
+        launch.launch(composer.app, hydra_overrides, jobs, root, quiet=one_bar)
 
 
 @contextlib.contextmanager
@@ -119,12 +128,14 @@ class _Trial:
 
     composer: Composer
     root: Path
+    shared: Sequence[str]
 
     def __call__(self, _config: DictConfig) -> float:
         hydra = HydraConfig.get()
         overrides = list(hydra.overrides.task)
         try:
-            job = Job(self.composer.settings(overrides), self.root / f"{hydra.job.num:03d}")
+            settings = self.composer.compose([*overrides, *self.shared], hydra.job.num).settings
+            job = Job(settings, self.root / f"{hydra.job.num:03d}")
         except Exception as error:
             _report(f"trial {hydra.job.num}", error)
             return float("-inf")

@@ -8,16 +8,20 @@ import numpy as np
 import torch
 from torch import distributed as dist
 
-from per_dqn import build, hardware
-from per_dqn.agents.dqn import DQN
-from per_dqn.build import Stream, Task
+from per_dqn.agents import DQN
 from per_dqn.config import Settings, validate
+from per_dqn.config.streams import Stream
 from per_dqn.distributed import wire
-from per_dqn.envs.make import make_env
-from per_dqn.errors import PeerLostError
-from per_dqn.replay import Batch
-from per_dqn.replay.storage import FIELDS
-from per_dqn.training.collector import Collector
+from per_dqn.envs.fleet import Fleet
+from per_dqn.envs.make import Recipe
+from per_dqn.envs.task import Task
+from per_dqn.errors import EnvError, PeerLostError
+from per_dqn.experiment import build, hardware
+from per_dqn.experiment.backend import choose_backend
+from per_dqn.replay.batch import FIELDS, Batch
+from per_dqn.training.collector import Collector, FinishedEpisode
+from per_dqn.training.console import Console
+from per_dqn.training.recorder import number_in
 
 
 def epsilon_of(index: int, actors: int) -> float:
@@ -31,37 +35,65 @@ def act() -> None:
         return
     on_cpu = {"device": "cpu", "threads": 1}
     settings = validate(orders["settings"] | on_cpu)
-    with make_env(settings) as env:
-        task = Task.of(settings, env.observation_space, env.action_space)
     key = dist.get_rank(), orders["step"]  # A restarted job must not replay its old episodes.
     epsilon = epsilon_of(dist.get_rank() - 1, dist.get_world_size() - 1)
-    with hardware.torch_set_up(settings, task.observations):
-        torch.manual_seed(Stream.TORCH.integers(settings, 1, *key)[0])
-        learner, _ = build.build_learner(settings, task, torch.device("cpu"))
-        assert isinstance(learner, DQN)
-        outbox: list[tuple[Any, ...]] = []
-        collector = build.build_collector(
-            settings, task, learner, lambda *row: outbox.append(row), lambda _: epsilon, key
-        )
-        with contextlib.closing(collector):
-            _serve(settings, task, learner, collector, outbox)
+    with contextlib.closing(Fleet(Recipe.of(settings), evaluates=False)) as fleet:
+        task = Task.of(settings, fleet.first.observation_space, fleet.first.action_space)
+        with hardware.torch_set_up(settings, task.observations):
+            torch.manual_seed(Stream.TORCH.integers(settings, 1, *key)[0])
+            learner = build.build_learner(settings, task, torch.device("cpu"))
+            assert isinstance(learner, DQN)
+            choose_backend(settings, learner)
+            outbox = Outbox(settings, learner)
+            collector = build.build_collector(
+                settings, learner, fleet, outbox.add, Console().warn, lambda _: epsilon, key
+            )
+            _serve(settings, learner, collector, outbox)
 
 
-def _serve(
-    settings: Settings,
-    task: Task,
-    learner: DQN,
-    collector: Collector,
-    outbox: list[tuple[Any, ...]],
-) -> None:
-    count, refresh_every = settings.apex.send_every, settings.apex.refresh_every
-    message = np.zeros((), wire.message_dtype(task, count))
+class Outbox:
+    """Stands in for the buffer, and turns what it is given into messages."""
+
+    def __init__(self, settings: Settings, learner: DQN) -> None:
+        self._learner, self._count = learner, settings.apex.send_every
+        self._message = np.zeros((), wire.message_dtype(settings, learner.task))
+        self._info_keys = wire.info_keys(settings)
+        self._rows: list[dict[str, Any]] = []
+
+    def add(self, *usual: Any, **extras: Any) -> None:
+        self._rows.append(dict(zip(FIELDS, usual, strict=True)) | extras)
+
+    @property
+    def full(self) -> bool:
+        return len(self._rows) >= self._count
+
+    def message(self, finished: list[FinishedEpisode]) -> np.ndarray:
+        """The oldest transitions with their first errors, and episodes taken from `finished`."""
+        message, count = self._message, self._count
+        for name, column in wire.columns_of(message).items():
+            column[:] = [row[name] for row in self._rows[:count]]
+        columns = {name: column.copy() for name, column in wire.columns_of(message).items()}
+        usual = [columns.pop(name) for name in FIELDS]
+        batch = Batch._make([*usual, np.ones(count, np.float32), np.arange(count)])
+        message["error"] = self._learner.errors(batch.with_extras(columns))
+        message["episode_length"] = 0
+        for i, (_, score, length, info) in enumerate(finished[:count]):
+            message["episode_return"][i], message["episode_length"][i] = score, length
+            message["episode_info"][i] = [number_in(info, key) for key in self._info_keys]
+        del self._rows[:count], finished[:count]
+        return message
+
+
+def _serve(settings: Settings, learner: DQN, collector: Collector, outbox: Outbox) -> None:
+    refresh_every = settings.apex.refresh_every
     weights_from, next_refresh = _exchange(None, learner), refresh_every
     for step in itertools.count(1):
-        collector.step(step)
-        while len(outbox) >= count:
-            _fill(message, outbox, collector, learner)
-            refresh = step >= next_refresh
+        try:
+            collector.step(step)
+        except EnvError as error:
+            raise EnvError(f"actor {dist.get_rank() - 1} stopped at step {step}: {error}") from None
+        while outbox.full:
+            message, refresh = outbox.message(collector.finished), step >= next_refresh
             message["weights_from"], message["wants_weights"] = weights_from, refresh
             updates = _exchange(message, learner if refresh else None)
             if updates == wire.STOP:
@@ -70,27 +102,12 @@ def _serve(
                 weights_from, next_refresh = updates, step - step % refresh_every + refresh_every
 
 
-def _fill(
-    message: np.ndarray, outbox: list[tuple[Any, ...]], collector: Collector, learner: DQN
-) -> None:
-    count = len(message["reward"])
-    for name, column in zip(FIELDS, zip(*outbox[:count], strict=True), strict=True):
-        message[name] = column
-    columns = {name: message[name].copy() for name in FIELDS}
-    batch = Batch(**columns, weights=np.ones(count, np.float32), ids=np.arange(count))
-    message["error"] = learner.errors(batch)
-    message["episode_length"] = 0
-    for i, (_, score, length) in enumerate(collector.finished[:count]):
-        message["episode_return"][i], message["episode_length"][i] = score, length
-    del outbox[:count], collector.finished[:count]
-
-
 def _exchange(message: np.ndarray | None, learner: DQN | None) -> int:
     """Send a message and await its reply, which holds new weights if `learner` is given.
 
     An actor has at most one message under way, which is what bounds the learner's queue.
     """
-    policy = learner.policy if learner else None
+    policy = wire.acting_part(learner) if learner else None
     reply = torch.empty(wire.reply_size(policy), dtype=torch.uint8)
     try:
         if message is not None:

@@ -11,13 +11,13 @@ from typing import Any
 import psutil
 from torch import distributed as dist
 
-from per_dqn import job
-from per_dqn.config import DQNSettings, Settings
+from per_dqn.config.settings import DQNSettings, Settings
 from per_dqn.distributed import actor, wire
 from per_dqn.distributed.remote import RemoteActors
 from per_dqn.errors import PeerLostError, SettingsError
+from per_dqn.experiment import job
+from per_dqn.experiment.request import Request, fresh_or_resumed
 from per_dqn.jit import shared_compilation
-from per_dqn.request import Request, fresh_or_resumed
 from per_dqn.run.folder import safe_name
 from per_dqn.training.console import Console
 

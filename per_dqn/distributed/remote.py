@@ -3,18 +3,18 @@
 import queue
 import threading
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from torch import distributed as dist
 
 from per_dqn.agents.learner import Learner
-from per_dqn.build import Task
 from per_dqn.config import Settings
 from per_dqn.distributed import wire
+from per_dqn.envs.episodes import Episodes
 from per_dqn.errors import NonFiniteError, PeerLostError
 from per_dqn.replay import PrioritizedReplayBuffer
-from per_dqn.replay.storage import FIELDS
 from per_dqn.training.collector import FinishedEpisode
 
 
@@ -25,10 +25,12 @@ class RemoteActors:
     """
 
     def __init__(
-        self, settings: Settings, task: Task, learner: Learner, replay: PrioritizedReplayBuffer
+        self, settings: Settings, learner: Learner, replay: PrioritizedReplayBuffer
     ) -> None:
         self._settings, self._learner, self._replay = settings, learner, replay
-        self._dtype = wire.message_dtype(task, settings.apex.send_every)
+        self._dtype = wire.message_dtype(settings, learner.task)
+        self._acting, self._info_keys = wire.acting_part(learner), wire.info_keys(settings)
+        self.envs: Sequence[Episodes] = ()
         self._ranks = range(1, dist.get_world_size())
         self._inbox: queue.SimpleQueue[tuple[int, np.ndarray | None]] = queue.SimpleQueue()
         self._unspent = 0
@@ -68,9 +70,6 @@ class RemoteActors:
     def load_state_dict(self, state: dict[str, Any]) -> list[str]:
         return ["the actors start new episodes"]
 
-    def close(self) -> None:
-        pass
-
     def _start(self, step: int) -> None:
         """Left until the first step, when a resumed run has its weights back."""
         self.started = True
@@ -86,13 +85,15 @@ class RemoteActors:
             raise NonFiniteError(f"actor {rank - 1} sent non-finite errors; try a lower agent.lr")
         # An actor has no target network that lags, so it can't tell the reducible loss.
         errors = message["error"] if self._settings.agent.priority == "error" else None
-        columns = {name: message[name] for name in FIELDS}
+        columns: dict[str, Any] = wire.columns_of(message)
         self._unspent = len(self._replay.extend(**columns, errors=errors))
         self._received[rank] += self._unspent
         self._weights_from[rank] = int(message["weights_from"])
         for i in np.flatnonzero(message["episode_length"]).tolist():
             score, length = float(message["episode_return"][i]), int(message["episode_length"][i])
-            self.finished.append(FinishedEpisode(step + i, score, length))
+            numbers = zip(self._info_keys, message["episode_info"][i].tolist(), strict=True)
+            info = {key: number for key, number in numbers if not np.isnan(number)}
+            self.finished.append(FinishedEpisode(step + i, score, length, info))
 
     def _next_message(self) -> tuple[int, np.ndarray]:
         rank, message = self._inbox.get()
@@ -102,9 +103,7 @@ class RemoteActors:
 
     def _reply(self, rank: int, updates: int, with_weights: bool) -> None:
         try:
-            dist.send(
-                wire.pack_reply(updates, self._learner.policy if with_weights else None), rank
-            )
+            dist.send(wire.pack_reply(updates, self._acting if with_weights else None), rank)
         except RuntimeError as error:
             raise PeerLostError(f"actor {rank - 1} is gone") from error
         if updates != wire.STOP:

@@ -8,29 +8,49 @@ import torch
 from torch import Tensor, nn
 from torch import distributed as dist
 
-from per_dqn.build import Task
+from per_dqn.agents.learner import Learner
+from per_dqn.config import Settings
+from per_dqn.envs.task import Task
+from per_dqn.experiment.build import build_fields
+from per_dqn.replay.batch import FIELDS
+from per_dqn.training.recorder import SUCCESS
 
 LEARNER = 0
 STOP = -1  # In place of the number of updates, in a reply.
 _HEADER = 8
 
 
-def message_dtype(task: Task, count: int) -> np.dtype:
+def message_dtype(settings: Settings, task: Task) -> np.dtype:
     """An actor's message. A transition with a length above 0 also reports a finished episode."""
-    obs = task.observations.dtype, (count, *task.observations.shape)
+    count, blank = settings.apex.send_every, task.actions.blank
+    obs, number = (task.observations.dtype, task.observations.shape), (np.float32, ())
+    usual = zip(FIELDS, (obs, (blank.dtype, blank.shape), number, obs, number), strict=True)
+    declared = [(field.name, (field.dtype, field.shape)) for field in build_fields(settings, task)]
+    columns = [(name, dtype, (count, *shape)) for name, (dtype, shape) in (*usual, *declared)]
     fields: Any = [
         ("weights_from", np.int64),  # The learner's number of updates when it sent them.
         ("wants_weights", np.int64),
-        ("action", np.int64, (count,)),
         ("episode_length", np.int64, (count,)),
         ("episode_return", np.float64, (count,)),
-        ("reward", np.float32, (count,)),
-        ("discount", np.float32, (count,)),
+        ("episode_info", np.float32, (count, len(info_keys(settings)))),  # NaN: not there.
         ("error", np.float32, (count,)),
-        ("obs", *obs),
-        ("next_obs", *obs),
+        ("transitions", columns),
     ]
     return np.dtype(fields)
+
+
+def columns_of(message: np.ndarray) -> dict[str, np.ndarray]:
+    transitions = message["transitions"]
+    return {name: transitions[name] for name in transitions.dtype.names or ()}
+
+
+def info_keys(settings: Settings) -> list[str]:
+    return [SUCCESS, *settings.log.info]
+
+
+def acting_part(learner: Learner) -> nn.Module:
+    """What an actor needs of the learner."""
+    return nn.ModuleList([learner.policy, learner.scaling])
 
 
 def as_tensor(message: np.ndarray) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from per_dqn.config import AtariSettings
+from per_dqn.config.settings import AtariSettings
 from per_dqn.errors import SettingsError, import_extra
 
 LIFE_LOST = "per_dqn/life_lost"
@@ -31,7 +31,15 @@ def family(spec: EnvSpec, kwargs: Mapping[str, Any]) -> str | None:
     if entry_point.startswith("ale_py"):
         ale_py = import_extra("ale_py", "atari", f"env={spec.id}")
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # No banner per environment.
-        return None if {**spec.kwargs, **kwargs}.get("obs_type") == "ram" else "atari"
+        options = {**spec.kwargs, **kwargs}
+        if options.get("obs_type") == "ram":
+            return None
+        if options.get("continuous"):
+            raise SettingsError(
+                "env_kwargs.continuous=true does not work with Atari's preprocessing, which needs "
+                "discrete actions; leave it out, or add +env_kwargs.obs_type=ram"
+            )
+        return "atari"
     return "minatar" if entry_point.startswith("minatar") else None
 
 

@@ -1,46 +1,151 @@
-"""From an id to a ready environment."""
+"""From the settings to a ready environment."""
 
-import difflib
-import importlib
+import copy
+import dataclasses
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+from gymnasium.envs.registration import EnvSpec
 
-from per_dqn.config import Settings
+from per_dqn.config import Settings, literals, targets
+from per_dqn.config.given import NOTHING, Given, is_importable
+from per_dqn.config.settings import Pluggable
 from per_dqn.envs import arcade
+from per_dqn.envs.interface import OLD_GYM
+from per_dqn.envs.masks import MaskInInfo
+from per_dqn.envs.observations import observations_for
+from per_dqn.envs.registry import find_spec
 from per_dqn.errors import SettingsError, import_extra, missing_extra
 
-_EXTRAS = {"ale_py": "atari", "minatar": "minatar"}
+Origin = EnvSpec | Callable[..., gym.Env]
+Wrapper = Callable[[gym.Env], gym.Env]
 
 
-def find_spec(env: str) -> EnvSpec:
-    """Look up `Id`, `Id-vN` or `module:Id`. Without a version, the newest is meant."""
-    module, _, name = env.rpartition(":")
-    if module:
-        _import_for(env, module)
-    try:
-        namespace, short_name, version = parse_env_id(name)
-    except gym.error.Error:
-        raise SettingsError(f"env={env} is no Gymnasium id, such as CartPole-v1") from None
-    if name not in gym.registry:
-        arcade.register(name, namespace)
-    newest = get_env_id(namespace, short_name, find_highest_version(namespace, short_name))
-    if name in gym.registry:
-        return gym.registry[name]
-    if newest in gym.registry:
-        if version is None:
-            return gym.registry[newest]
-        raise SettingsError(f"env={env} is retired or unknown; use env={newest}")
-    by_lower_case = {known.lower(): known for known in gym.registry}
-    close = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
-    hint = f"did you mean {by_lower_case[close[0]]}?" if close else "for your own, use module:Id"
-    raise SettingsError(f"env={env} is unknown; {hint}")
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """Makes the environment as the agent sees it, here or in a worker."""
+
+    settings: Settings
+    origin: Origin
+    wrappers: Sequence[Wrapper]
+
+    @classmethod
+    def of(cls, settings: Settings, given: Given = NOTHING) -> "Recipe":
+        origin = given.env or _stored_factory(settings) or find_spec(settings.env)
+        return cls(settings, origin, find_wrappers(settings.wrappers, given))
+
+    @property
+    def family(self) -> str | None:
+        return family_of(self.origin, self.settings.env_kwargs)
+
+    def make(self, render: bool = False) -> gym.Env:
+        settings, family = self.settings, self.family
+        kwargs = arcade.atari_kwargs(settings.atari) if family == "atari" else {}
+        kwargs |= settings.env_kwargs
+        if render and isinstance(self.origin, EnvSpec | type):
+            kwargs["render_mode"] = "rgb_array"
+        env = make_plain(self.origin, kwargs)
+        if family == "atari":
+            env = arcade.wrap_atari(env, settings.atari)
+        if family == "minatar":
+            env = arcade.FreshMinAtar(env)
+        env = wrapped(env, self.wrappers)
+        if settings.action_mask:
+            env = MaskInInfo(env)
+        if settings.preprocess.frame_stack > 1:
+            # Stacking would hide a frame that contradicts its space.
+            env = env if family == "atari" else _Copied(env, checked=True)
+            env = gym.wrappers.FrameStackObservation(env, settings.preprocess.frame_stack)
+        return env
 
 
-def make_plain(spec: EnvSpec, kwargs: Mapping[str, Any]) -> gym.Env:
+def make_env(settings: Settings) -> gym.Env:
+    return Recipe.of(settings).make()
+
+
+def family_of(origin: Origin, kwargs: Mapping[str, Any]) -> str | None:
+    return arcade.family(origin, kwargs) if isinstance(origin, EnvSpec) else None
+
+
+def make_plain(origin: Origin, stored_kwargs: Mapping[str, Any]) -> gym.Env:
+    """The environment before any wrapper of ours. Exceptions from its own code pass through."""
+    kwargs = literals.decode(dict(stored_kwargs))
+    if isinstance(origin, EnvSpec):
+        return _make_registered(origin, kwargs)
+    return _an_env(origin(**kwargs), "env")
+
+
+def find_wrappers(entries: Sequence[Pluggable], given: Given) -> list[Wrapper]:
+    found = []
+    for index, entry in enumerate(entries):
+        if given.wrappers is not None and callable(given.wrappers[index]):
+            found.append(given.wrappers[index])
+        elif is_importable(entry.target):
+            options = {key: _located(value) for key, value in (entry.model_extra or {}).items()}
+            entry = entry.model_copy(update=options)
+            found.append(targets.constructor("wrappers", entry, gym.Wrapper, or_function=True))
+        else:
+            raise _ask_again("wrappers=[...]", entry.target)
+    return found
+
+
+def wrapped(env: gym.Env, wrappers: Sequence[Wrapper]) -> gym.Env:
+    env = _Copied(env) if wrappers else env
+    for index, wrapper in enumerate(wrappers):
+        env = _an_env(wrapper(env), f"wrappers[{index}]")
+    return env
+
+
+class _Copied(gym.ObservationWrapper):
+    """Wrappers that remember observations keep references, and an environment may refill them."""
+
+    def __init__(self, env: gym.Env, checked: bool = False) -> None:
+        super().__init__(env)
+        self._form = observations_for(env.observation_space) if checked else None
+
+    def observation(self, observation: Any) -> Any:
+        if self._form:
+            self._form.encode(observation)
+        return copy.deepcopy(observation)
+
+
+def _located(option: Any) -> Any:
+    """`{_target_: NAME}` among a wrapper's options stands for that function."""
+    if isinstance(option, dict) and option.keys() == {"_target_"}:
+        return targets.locate("wrappers._target_", option["_target_"], gym.Space, or_function=True)
+    return option
+
+
+def _stored_factory(settings: Settings) -> Origin | None:
+    name = settings.env_factory
+    if name is None:
+        return None
+    if is_importable(name):
+        factory = targets.locate("env", name, gym.Env, or_function=True)
+        # A stored config must not choose both a function and what it is called with.
+        if isinstance(factory, type) or not settings.env_kwargs:
+            return factory
+    raise _ask_again("env=...", name)
+
+
+def _ask_again(argument: str, name: str) -> SettingsError:
+    return SettingsError(
+        f"this run was made with the callable {name}, which it can't store; pass that again, "
+        f"from Python: per_dqn.train(resume=FOLDER, {argument})"
+    )
+
+
+def _an_env(made: Any, maker: str) -> gym.Env:
+    if isinstance(made, gym.Env):
+        return made
+    if hasattr(made, "step") and not isinstance(made, gym.vector.VectorEnv):
+        raise SettingsError(f"{maker} gave a {type(made).__name__}: {OLD_GYM}")
+    raise SettingsError(f"{maker} must give one gymnasium.Env, but gave a {type(made).__name__}")
+
+
+def _make_registered(spec: EnvSpec, kwargs: Mapping[str, Any]) -> gym.Env:
     """The environment as registered. Exceptions from its own code pass through."""
     entry_point = str(spec.entry_point)
     if "gymnasium.envs.box2d" in entry_point:
@@ -60,41 +165,9 @@ def make_plain(spec: EnvSpec, kwargs: Mapping[str, Any]) -> gym.Env:
             raise missing_extra("video", f"env={spec.id}") from error
         raise SettingsError(f"env={spec.id} can't be made: {error}") from error
     except TypeError as error:
+        if "must inherit from the gymnasium.Env" in str(error) or "Gym is incompat" in str(error):
+            raise SettingsError(f"env={spec.id}: {OLD_GYM}") from None
         reason = str(error).split(" was raised from")[0]
         if "unexpected keyword argument" not in reason or not any(key in reason for key in kwargs):
             raise
         raise SettingsError(f"env_kwargs do not fit {spec.id}: {reason}") from error
-
-
-def make_env(settings: Settings, render: bool = False) -> gym.Env:
-    """The environment as the agent sees it."""
-    spec = find_spec(settings.env)
-    kwargs: dict[str, Any] = dict(settings.env_kwargs)
-    if render:
-        kwargs["render_mode"] = "rgb_array"
-    family = arcade.family(spec, kwargs)
-    if family == "atari":
-        env = make_plain(spec, {**arcade.atari_kwargs(settings.atari), **kwargs})
-        env = arcade.wrap_atari(env, settings.atari)
-    else:
-        env = make_plain(spec, kwargs)
-    if family == "minatar":
-        env = arcade.FreshMinAtar(env)
-    if settings.preprocess.frame_stack > 1:
-        env = gym.wrappers.FrameStackObservation(env, settings.preprocess.frame_stack)
-    return env
-
-
-def _import_for(env: str, module: str) -> None:
-    if module in _EXTRAS:
-        import_extra(module, _EXTRAS[module], f"env={env}")
-    if not all(part.isidentifier() for part in module.split(".")):
-        raise SettingsError(f"env={env}: {module} is no module name")
-    try:
-        importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        if not f"{module}.".startswith(f"{error.name}."):
-            raise  # The module exists, and one of its own imports failed.
-        raise SettingsError(
-            f"env={env}: there is no module {module}; put it in this folder or on PYTHONPATH"
-        ) from None

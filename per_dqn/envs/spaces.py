@@ -1,6 +1,7 @@
-"""Between an environment's observations and actions and the arrays that agents work with."""
+"""Gymnasium's spaces: their parts, their stored form, and whether a value belongs to one."""
 
-import math
+import reprlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,114 +9,87 @@ from gymnasium import spaces
 
 from per_dqn.errors import SettingsError
 
-_UNBOUNDED = 1e6  # Some environments write a huge number where they mean infinity.
+Leaf = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
 
-def is_image(space: spaces.Space) -> bool:
-    if not isinstance(space, spaces.Box | spaces.MultiBinary):
-        return False
-    sides = sorted(space.shape)[-2:]
-    if len(space.shape) == 2:
-        return space.dtype == np.uint8 and sides[0] >= 8
-    return len(space.shape) in (3, 4) and sides[0] >= 3
+class Mismatch(ValueError):
+    """A value contradicts its space."""
+
+    def __init__(self, space: spaces.Space, value: Any) -> None:
+        super().__init__(space, value)  # So that it can come back from a worker.
+
+    def __str__(self) -> str:
+        space, value = self.args
+        shape = "" if space.shape is None else f", of shape {space.shape}"
+        return f"the observation does not fit {one_line(space)}{shape}: got {shown(value)}"
 
 
-class VectorObservations:
-    """Flattens any observation to one row, with discrete parts one-hot."""
-
-    def __init__(self, space: spaces.Space, scale_by_bounds: bool = False) -> None:
-        leaves = _leaves(space)
-        self.space = space
-        self.shape: tuple[int, ...] = (spaces.flatdim(space),)
-        self._is_box = isinstance(space, spaces.Box)
-        # Rows of zeros and ones are stored as bytes.
-        has_numbers = any(isinstance(leaf, spaces.Box) for leaf in leaves)
-        self.dtype = np.dtype(np.float32 if has_numbers else np.uint8)
-        self.scaled = scale_by_bounds and has_numbers
-        self.centre, self.gain = map(np.concatenate, zip(*map(_scaling, leaves), strict=True))
-
-    def encode(self, obs: Any) -> np.ndarray:
-        row = np.array(obs if self._is_box else spaces.flatten(self.space, obs), self.dtype)
-        if row.shape != self.shape:
-            row = row.reshape(self.shape)
-        return (row - self.centre) * self.gain if self.scaled else row
-
-
-class ImageObservations:
-    """Puts channels first, merging a stack of colour frames into one axis, and keeps bytes."""
-
-    def __init__(self, space: spaces.Box | spaces.MultiBinary) -> None:
-        self.space = space
-        shape = space.shape
-        self.channels_last = len(shape) > 2 and _channels_last(*shape[-3:])
-        height, width = shape[-3:-1] if self.channels_last else shape[-2:]
-        self.shape: tuple[int, ...] = (math.prod(shape) // (height * width), height, width)
-        bounds = spaces.flatten_space(space)
-        assert isinstance(bounds, spaces.Box)
-        low, high = float(bounds.low.min()), float(bounds.high.max())
-        fits_bytes = (
-            bounds.dtype is not None and bounds.dtype.kind != "f" and 0 <= low <= high <= 255
-        )
-        self.dtype = np.dtype(np.uint8 if fits_bytes else np.float32)
-        self.gain = 1.0 / high if 1.0 < high < _UNBOUNDED else 1.0
-
-    def encode(self, obs: Any) -> np.ndarray:
-        image = np.asarray(obs)
-        if self.channels_last:
-            image = image.swapaxes(-1, -2).swapaxes(-2, -3)
-        return np.array(image, self.dtype, order="C").reshape(self.shape)
-
-
-Observations = VectorObservations | ImageObservations
-
-
-def observations_for(space: spaces.Space, scale_by_bounds: bool = False) -> Observations:
-    if is_image(space):
-        assert isinstance(space, spaces.Box | spaces.MultiBinary)
-        return ImageObservations(space)
-    return VectorObservations(space, scale_by_bounds)
-
-
-class DiscreteActions:
-    """Agents number actions from 0."""
-
-    kind = "discrete"
-
-    def __init__(self, space: spaces.Discrete) -> None:
-        self.space, self.size, self.start = space, int(space.n), int(space.start)
-        self.blank = np.zeros((), np.int64)
-
-    def decode(self, action: Any) -> int:
-        return int(action) + self.start
-
-
-class ContinuousActions:
-    """Agents act in [-1, 1], in one dimension."""
-
-    kind = "continuous"
-
-    def __init__(self, space: spaces.Box) -> None:
-        self.space, self.size = space, math.prod(space.shape)
-        self.blank = np.zeros(self.size, np.float32)
-        self.centre, self.reach = space.high / 2 + space.low / 2, space.high / 2 - space.low / 2
-
-    def decode(self, action: np.ndarray) -> np.ndarray:
-        scaled = self.centre + self.reach * action.reshape(self.space.shape)
-        return np.clip(scaled, self.space.low, self.space.high).astype(self.space.dtype)
-
-
-Actions = DiscreteActions | ContinuousActions
-
-
-def actions_for(space: spaces.Space) -> Actions:
-    if isinstance(space, spaces.Discrete):
-        return DiscreteActions(space)
-    if isinstance(space, spaces.Box) and space.is_bounded() and space.low.dtype.kind == "f":
-        return ContinuousActions(space)
+def leaves(space: spaces.Space) -> list[Leaf]:
+    if isinstance(space, spaces.Tuple | spaces.Dict) and len(space):
+        return [leaf for part in _parts(space) for leaf in leaves(part)]
+    if isinstance(space, Leaf):
+        return [space]
     raise SettingsError(
-        f"no agent serves the action space {_one_line(space)}; "
-        "wrap the environment so that its actions are Discrete, or a bounded Box of floats"
+        f"the observation space {one_line(space)} does not flatten to numbers; wrap the "
+        "environment so that it gives Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict"
     )
+
+
+def leaf_values(space: spaces.Space, value: Any) -> list[Any]:
+    """The value's parts, in the order of `leaves`."""
+    if space.shape is not None:
+        return [value]
+    if isinstance(space, spaces.Dict):
+        if not isinstance(value, Mapping) or value.keys() != space.spaces.keys():
+            raise Mismatch(space, value)
+        value = [value[key] for key in space.spaces]
+    parts = _parts(space)
+    if not hasattr(value, "__len__") or isinstance(value, Mapping) or len(value) != len(parts):
+        raise Mismatch(space, value)
+    return [leaf for pair in zip(parts, value, strict=True) for leaf in leaf_values(*pair)]
+
+
+def numbers(leaf: Leaf, value: Any) -> np.ndarray:
+    """The value in the leaf's shape. Only axes of length 1 may differ, since they move nothing."""
+    try:
+        array = np.asarray(value)
+    except ValueError:  # Its rows differ in length.
+        raise Mismatch(leaf, value) from None
+    assert leaf.shape is not None
+    if array.shape != leaf.shape:
+        if array.squeeze().shape != tuple(side for side in leaf.shape if side != 1):
+            raise Mismatch(leaf, value)
+        array = array.reshape(leaf.shape)
+    if array.dtype != leaf.dtype:
+        kind, wanted = array.dtype.kind, np.dtype(leaf.dtype).kind
+        if kind not in "biuf" or (kind == "f" != wanted and (np.rint(array) != array).any()):
+            raise Mismatch(leaf, value)
+    return array
+
+
+def unbatched(space: Any, value: Any) -> list[Any] | None:
+    """A batch's single observations, or None if this is no batch.
+
+    A batch is a sequence of observations, or one `Dict` or `Tuple` whose parts are batches.
+    """
+    if space.shape is not None:
+        try:
+            array = np.asarray(value)
+        except ValueError:
+            return None
+        return list(array) if array.size and array.ndim and array.shape[1:] == space.shape else None
+    keyed, parts = isinstance(space, spaces.Dict), _parts(space)
+    if isinstance(value, list) and value and all(isinstance(x, Mapping | tuple) for x in value):
+        return value
+    if keyed and isinstance(value, Mapping) and value.keys() == space.spaces.keys():
+        value = [value[key] for key in space]
+    elif keyed or not isinstance(value, list | tuple) or len(value) != len(parts):
+        return None
+    columns = [unbatched(*pair) or [] for pair in zip(parts, value, strict=True)]
+    if not columns[0] or len(set(map(len, columns))) > 1:
+        return None
+    rows = list(zip(*columns, strict=True))
+    return [dict(zip(space, row, strict=True)) for row in rows] if keyed else rows
 
 
 def describe(space: spaces.Space) -> dict[str, Any]:
@@ -149,36 +123,24 @@ def rebuild(data: dict[str, Any]) -> spaces.Space:
     return spaces.Dict([(key, rebuild(part)) for key, part in data["parts"]])
 
 
-def _leaves(space: spaces.Space) -> list[spaces.Space]:
-    if isinstance(space, spaces.Tuple | spaces.Dict) and len(space):
-        parts = space.values() if isinstance(space, spaces.Dict) else space
-        return [leaf for part in parts for leaf in _leaves(part)]
-    if isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        return [space]
-    raise SettingsError(
-        f"the observation space {_one_line(space)} does not flatten to numbers; wrap the "
-        "environment so that it gives Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict"
-    )
-
-
-def _scaling(leaf: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
-    """The centre and gain that take each bounded number to [-1, 1] and leave the rest alone."""
-    size = spaces.flatdim(leaf)
-    centre, gain = np.zeros(size, np.float32), np.ones(size, np.float32)
-    if isinstance(leaf, spaces.Box):
-        low, high = leaf.low.ravel().astype(float), leaf.high.ravel().astype(float)
-        bounded = (low > -_UNBOUNDED) & (low < high) & (high < _UNBOUNDED)
-        low, high = low[bounded], high[bounded]
-        centre[bounded], gain[bounded] = (high + low) / 2, 2 / (high - low)
-    return centre, gain
-
-
-def _channels_last(first: int, middle: int, last: int) -> bool:
-    """Two equal sides are the picture. Failing that, the shorter end holds the channels."""
-    if (first == middle) != (middle == last):
-        return first == middle
-    return last <= first
-
-
-def _one_line(space: spaces.Space) -> str:
+def one_line(space: spaces.Space) -> str:
     return " ".join(str(space).split())[:120]
+
+
+def shown(value: Any) -> str:
+    """A value, briefly, with its shape if it has one."""
+    if isinstance(value, Mapping):
+        return f"the keys {reprlib.repr(list(value))}"
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        return reprlib.repr(value)
+    if not array.ndim or array.dtype.kind not in "biuf":
+        return f"{reprlib.repr(value)}, of shape {array.shape}"
+    few = array.size <= 8
+    content = array.ravel().tolist() if few else f"values from {array.min()} to {array.max()}"
+    return f"{array.dtype} of shape {array.shape}, {content}"
+
+
+def _parts(space: Any) -> list[spaces.Space]:
+    return list(space.values() if isinstance(space, spaces.Dict) else space)

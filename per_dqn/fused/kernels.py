@@ -135,6 +135,25 @@ def best_action(
     return best
 
 
+@kernel
+def scale_observations(
+    scaled: np.ndarray, obs: np.ndarray, centre: np.ndarray, gain: np.ndarray, limit: np.ndarray
+) -> None:
+    for i in range(len(obs)):
+        for j in range(len(centre)):
+            scaled[i, j] = min(max((obs[i, j] - centre[j]) * gain[j], -limit[j]), limit[j])
+
+
+@kernel
+def scale_rewards(
+    reward: np.ndarray, discount: np.ndarray, span: np.ndarray, value: np.ndarray
+) -> None:
+    shift, gain, step_offset = value
+    for i in range(len(reward)):
+        leak = np.float32(1) - discount[i]
+        reward[i] = (reward[i] - step_offset * span[i] - shift * leak) * gain
+
+
 @subroutine
 def _forward(
     parameters: np.ndarray, layers: np.ndarray, activations: np.ndarray, stride: int, dueling: bool

@@ -1,4 +1,4 @@
-"""Decides whether a DQN can run fused, and runs it."""
+"""The fused twin of DQN."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from per_dqn.agents.dqn import DQN
-from per_dqn.agents.learner import Learner
-from per_dqn.agents.transfer import upload
+from per_dqn.agents.exploration import Masks
+from per_dqn.agents.target_rules import Double
 from per_dqn.fused import kernels
 from per_dqn.fused.tiles import BLOCK, TILE_COLUMNS
 from per_dqn.networks.layers import Dueling, ToFloat
@@ -23,40 +23,29 @@ class NotFusable(Exception):
     """The message says why the kernels can't stand in for this learner."""
 
 
-def fuse(learner: Learner) -> "FusedDQN":
-    if not isinstance(learner, DQN) or learner.settings.categorical:
-        raise NotFusable("the fused update covers DQN with scalar values only")
-    if learner.device.type != "cpu":
-        raise NotFusable("the fused update runs on the CPU only")
-    if learner.settings.priority != "error":
-        raise NotFusable("the fused update does not compute the reducible loss")
-    fused = FusedDQN(learner)
-    # Rounding can flip a ReLU in one batch. A real difference shows in all of them.
-    if not any(fused.matches_autograd(seed) for seed in range(3)):
-        raise NotFusable("its errors or gradients differ from autograd's on a test batch")
-    return fused
-
-
-class FusedDQN(DQN):
-    """The same networks and optimiser, their tensors now views of flat arrays."""
-
-    backend = "fused"
+class FusedDQN:
+    """Works on the learner's own networks and optimiser, their tensors now views of flat arrays."""
 
     def __init__(self, learner: DQN) -> None:
         online, target = _layers(learner.online), _layers(learner.target)
-        vars(self).update(vars(learner))
+        self._learner, self.settings = learner, learner.settings
         settings, dueling = self.settings, len(online[-1]) == 2
-        self._adam = self.optimizers["policy"]
+        scaling = learner.scaling
+        self._value = scaling.value.numpy() if scaling.scales_values else None
+        self._columns = None
+        if scaling.scales_observations:
+            self._columns = scaling.centre.numpy(), scaling.gain.numpy(), scaling.limit.numpy()
+        self._adam = learner.optimizers["policy"]
         self._shape = settings.batch_size, online[0][0].in_features
         self._actions = online[-1][0].out_features
         self._layers, self._scratch = _plan(online, settings.batch_size)
         self._rows = np.zeros((len(online) + 1, self._layers[:, :2].max()), np.float32)
         self._state = _aligned_rows(5, sum(weights.numel() for weights in _tensors(online)))
         self._weights = self._state[kernels.ONLINE]
-        self._gradients = self._adopt(online, target)
+        self._adopt(online, target)
         squared = settings.loss == "mse"  # That is twice a Huber loss that never turns linear.
         self._options = np.zeros(6)
-        self._options[kernels.DOUBLE] = settings.double
+        self._options[kernels.DOUBLE] = type(learner.rule) is Double
         self._options[kernels.DUELING] = dueling
         self._options[kernels.HUBER_DELTA] = math.inf if squared else settings.huber_delta
         self._options[kernels.LOSS_SCALE] = 2.0 if squared else 1.0
@@ -65,41 +54,27 @@ class FusedDQN(DQN):
 
     def update(self, batch: Batch, lr: float) -> np.ndarray:
         errors = self._backpropagate(batch)
-        self.updates += 1
+        self._learner.updates += 1
         self._adam.count += 1
         kernels.adam(self._state, self._options, lr, self._adam.count)
-        if self.updates % self.settings.target_every == 0:
+        if self._learner.updates % self.settings.target_every == 0:
             kernels.follow(self._state, self.settings.tau)
         return errors
 
-    def act(self, observations: Sequence[np.ndarray]) -> list[Any]:
+    def act(self, observations: Sequence[np.ndarray], masks: Masks) -> list[Any]:
         weights, layers, rows, actions = self._weights, self._layers, self._rows, self._actions
+        if self._columns:
+            observations = self._scaled(np.array(observations))  # type: ignore[assignment]
         return [
             kernels.best_action(weights, layers, rows, np.asarray(obs, np.float32), actions)
             for obs in observations
         ]
 
-    def matches_autograd(self, seed: int) -> bool:
-        """Compare one made-up batch, so that an edited network or loss is never ignored."""
-        rng, size = np.random.default_rng(seed), self._shape[0]
-        obs, next_obs = rng.standard_normal((2, *self._shape), np.float32)
-        discount, weights = rng.random((2, size), np.float32)
-        reward = rng.standard_normal(size, np.float32) * 2 * self.settings.huber_delta
-        action = rng.integers(self._actions, size=size)
-        batch = Batch(obs, action, reward, next_obs, discount, weights, np.arange(size))
-        # The target must differ from the online network, or a mix-up of the two would not show.
-        saved = self._state.copy()
-        self._state[kernels.TARGET] *= rng.uniform(0.5, 1.5, len(self._weights))
-        try:
-            errors, loss, _ = self.assess(upload(batch, self.device))
-            expected = [errors, *torch.autograd.grad(loss, list(self._gradients))]
-            found = [torch.from_numpy(self._backpropagate(batch)), *self._gradients.values()]
-            self.act(obs[:1])  # These compile now, rather than in the timed loop.
-            kernels.adam(self._state, self._options, 0.0, 1)
-            kernels.follow(self._state, 1.0)
-            return all(map(_close, found, expected))
-        finally:
-            self._state[:] = saved
+    def _scaled(self, obs: np.ndarray) -> np.ndarray:
+        assert self._columns is not None
+        scaled = np.empty_like(obs)
+        kernels.scale_observations(scaled, obs, *self._columns)
+        return scaled
 
     def _backpropagate(self, batch: Batch) -> np.ndarray:
         obs, action, reward, next_obs, discount, weights, _ = batch
@@ -111,6 +86,11 @@ class FusedDQN(DQN):
             raise ValueError(f"expected observations of shape {self._shape}, got {obs.shape}")
         if obs.dtype != np.float32:
             obs, next_obs = obs.astype(np.float32), next_obs.astype(np.float32)
+        if self._columns:
+            obs, next_obs = self._scaled(obs), self._scaled(next_obs)
+        if self._value is not None:
+            reward = reward.copy()
+            kernels.scale_rewards(reward, discount, batch.span, self._value)
         errors = np.empty(size)
         loss, mean_value = kernels.gradients(
             self._state,
@@ -125,25 +105,23 @@ class FusedDQN(DQN):
             weights,
             errors,
         )
-        self._note(loss, mean_value)
+        self._learner.note(loss, mean_value)
         return errors
 
-    def _adopt(self, online: list[Layer], target: list[Layer]) -> dict[Tensor, Tensor]:
-        """Move every tensor into its row of the state. Returns each parameter's gradient."""
+    def _adopt(self, online: list[Layer], target: list[Layer]) -> None:
+        """Move every tensor into its row of the state."""
         adam, state = self._adam, torch.from_numpy(self._state)
         moments = dict(
             zip(adam.parameters, zip(adam.means, adam.squares, strict=True), strict=True)
         )
-        gradients, start = {}, 0
+        start = 0
         for weights, target_weights in zip(_tensors(online), _tensors(target), strict=True):
             views = state[:, start : start + weights.numel()].unflatten(1, weights.shape)
             for tensor, view in zip(
                 (weights, target_weights, *moments[weights]), views, strict=False
             ):
                 tensor.data = view.copy_(tensor.detach())
-            gradients[weights] = views[kernels.GRADIENTS]
             start += weights.numel()
-        return gradients
 
 
 def _layers(network: nn.Module) -> list[Layer]:
@@ -211,7 +189,3 @@ def _aligned_rows(rows: int, length: int) -> np.ndarray:
 
 def _round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
-
-
-def _close(found: Tensor, expected: Tensor) -> bool:
-    return bool((found - expected).norm() <= 1e-3 * expected.norm() + 1e-6)

@@ -1,27 +1,30 @@
-"""A network's best action for each stored observation."""
+"""A network's best action for each scaled observation."""
+
+import math
 
 import torch
 from torch import Tensor, nn
 
 
+def best_legal(values: Tensor, mask: Tensor | None) -> Tensor:
+    """Each row's best action. Where none is legal, as in a terminal state, it is the first."""
+    return (values if mask is None else values.masked_fill(~mask, -math.inf)).argmax(1)
+
+
 class GreedyQ(nn.Module):
-    """With `support`, the network gives logits over those returns for each action (C51)."""
+    """`head` turns the network's outputs into values, as [batch, actions]."""
 
-    support: Tensor | None
-
-    def __init__(self, network: nn.Module, support: Tensor | None = None) -> None:
+    def __init__(self, network: nn.Module, head: nn.Module) -> None:
         super().__init__()
-        self.network = network
-        self.register_buffer("support", support)
+        self.network, self.head = network, head
+        # Kept beside the weights, so that a stored policy says what its logits stand for.
+        self.register_buffer("support", getattr(head, "support", None))
 
-    def forward(self, obs: Tensor) -> Tensor:
-        return self.values(self.network(obs)).argmax(1)
+    def forward(self, obs: Tensor, mask: Tensor | None = None) -> Tensor:
+        return best_legal(self.values(obs), mask)
 
-    def values(self, outputs: Tensor) -> Tensor:
-        """[batch, actions]"""
-        if self.support is None:
-            return outputs
-        return outputs.unflatten(1, (-1, len(self.support))).softmax(2) @ self.support
+    def values(self, obs: Tensor) -> Tensor:
+        return self.head(self.network(obs))
 
 
 class GreedyActor(nn.Module):

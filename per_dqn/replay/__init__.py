@@ -1,11 +1,15 @@
 """Prioritized experience replay on NumPy arrays. Nothing here imports torch."""
 
-from per_dqn.replay.buffer import Batch, PrioritizedReplayBuffer
+from per_dqn.replay.batch import Batch
+from per_dqn.replay.buffer import PrioritizedReplayBuffer
+from per_dqn.replay.fields import Field
 from per_dqn.replay.schemes import LossAdjusted, Mixed, Proportional, Rank, Scheme, Uniform
+from per_dqn.replay.stages import Stage
 from per_dqn.replay.storage import FrameStorage
 
 __all__ = [
     "Batch",
+    "Field",
     "FrameStorage",
     "LossAdjusted",
     "Mixed",
@@ -13,5 +17,6 @@ __all__ = [
     "Proportional",
     "Rank",
     "Scheme",
+    "Stage",
     "Uniform",
 ]

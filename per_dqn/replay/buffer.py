@@ -2,31 +2,19 @@
 
 import copy
 import math
-import operator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from per_dqn.jit import kernel
+from per_dqn.replay import checks
+from per_dqn.replay.batch import FIELDS, Batch
 from per_dqn.replay.schemes import Proportional, Scheme, checked_scheme
-from per_dqn.replay.storage import FIELDS, Storage
+from per_dqn.replay.storage import Storage
 
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 _BELOW_ONE = math.nextafter(1.0, 0.0)
 _BAD_ERROR, _BAD_ID = -1, -2
-
-
-class Batch(NamedTuple):
-    """Fresh arrays, one row a draw. The target of a row is `reward + discount * V(next_obs)`."""
-
-    obs: np.ndarray
-    action: np.ndarray
-    reward: np.ndarray
-    next_obs: np.ndarray
-    discount: np.ndarray
-    weights: np.ndarray
-    ids: np.ndarray
 
 
 class PrioritizedReplayBuffer:
@@ -47,14 +35,14 @@ class PrioritizedReplayBuffer:
         storage: Storage | None = None,
         update_every: int = 1,
     ) -> None:
-        self.capacity = _count("capacity", capacity)
+        self.capacity = checks.count("capacity", capacity)
         self.scheme = Proportional() if scheme is None else copy.deepcopy(checked_scheme(scheme))
         self.scheme.allocate(self.capacity)
         self._storage = Storage() if storage is None else copy.deepcopy(storage)
         self._storage.allocate(self.capacity)
         self._rng = np.random.default_rng(seed)
         self._added = 0
-        self._update_every = _count("update_every", update_every)
+        self._update_every = checks.count("update_every", update_every)
         self._held_back: list[tuple[np.ndarray, np.ndarray]] = []
 
     def __len__(self) -> int:
@@ -66,16 +54,25 @@ class PrioritizedReplayBuffer:
         return self._added
 
     def add(
-        self, obs: ArrayLike, action: ArrayLike, reward: float, next_obs: ArrayLike, discount: float
+        self,
+        obs: ArrayLike,
+        action: ArrayLike,
+        reward: float,
+        next_obs: ArrayLike,
+        discount: float,
+        **extras: ArrayLike,
     ) -> int:
-        """Copy one transition in and return its id. `discount` is 0 after a terminal state."""
+        """Copy one transition in and return its id. `discount` is 0 after a terminal state.
+
+        Further keywords are fields of your own, which batches then have as attributes.
+        """
         if type(reward) is not float or type(discount) is not float:
-            reward, discount = _number("reward", reward), _number("discount", discount)
-        if not (abs(reward) <= _FLOAT32_MAX and 0.0 <= discount <= 1.0):
-            raise _bad_reward_or_discount(reward, discount)
+            reward, discount = checks.number("reward", reward), checks.number("discount", discount)
+        if not (abs(reward) <= checks.FLOAT32_MAX and 0.0 <= discount <= 1.0):
+            raise checks.bad_reward_or_discount(reward, discount)
         item = self._added
         slot = item % self.capacity
-        self._storage.put(slot, obs, action, reward, next_obs, discount)
+        self._storage.put(slot, obs, action, reward, next_obs, discount, extras)
         self.scheme.add(np.array((slot,)))
         self._added = item + 1
         return item
@@ -88,26 +85,28 @@ class PrioritizedReplayBuffer:
         next_obs: ArrayLike,
         discount: ArrayLike,
         errors: ArrayLike | None = None,
+        **extras: ArrayLike,
     ) -> np.ndarray:
         """Add arrays of transitions, with their first TD errors if known, and return their ids."""
-        rewards, discounts = _vector("reward", reward), _vector("discount", discount)
-        columns = [np.asarray(column) for column in (obs, action, rewards, next_obs, discounts)]
+        rewards, discounts = checks.vector("reward", reward), checks.vector("discount", discount)
+        given = dict(zip(FIELDS, (obs, action, rewards, next_obs, discounts), strict=True)) | extras
+        columns = {name: np.asarray(column) for name, column in given.items()}
         count = len(rewards)
-        for name, column in zip(FIELDS, columns, strict=True):
+        for name, column in columns.items():
             if column.shape[:1] != (count,):
                 raise ValueError(f"{name} has shape {column.shape}, but there are {count} rewards")
-        valid = (abs(rewards) <= _FLOAT32_MAX) & (discounts >= 0.0) & (discounts <= 1.0)
+        valid = (abs(rewards) <= checks.FLOAT32_MAX) & (discounts >= 0.0) & (discounts <= 1.0)
         if not valid.all():
-            raise _bad_reward_or_discount(rewards[~valid][0], discounts[~valid][0])
+            raise checks.bad_reward_or_discount(rewards[~valid][0], discounts[~valid][0])
         ids = np.arange(self._added, self._added + count)
         first_errors = None if errors is None else self._resolve(ids, errors, self._added + count)
         if not count:
             return ids
-        self._storage.check(columns[0], columns[1], columns[3])
+        self._storage.check(columns)
         for start in range(0, count, self.capacity):
             lap = slice(start, start + self.capacity)
             slots = ids[lap] % self.capacity
-            self._storage.put_many(slots, *(column[lap] for column in columns))
+            self._storage.put_many(slots, {name: rows[lap] for name, rows in columns.items()})
             self.scheme.add(slots)
         self._added += count
         if first_errors is not None:
@@ -120,7 +119,7 @@ class PrioritizedReplayBuffer:
         if not size:
             raise ValueError("cannot sample: the buffer is empty")
         if type(batch_size) is not int or batch_size < 1:
-            batch_size = _count("batch_size", batch_size)
+            batch_size = checks.count("batch_size", batch_size)
         if not 0.0 <= beta <= 1.0:
             raise ValueError(f"beta must be within 0 to 1, got {beta}")
         points = self._rng.random(batch_size)
@@ -133,15 +132,20 @@ class PrioritizedReplayBuffer:
                 f"{type(self.scheme).__name__} must draw one filled slot for each point, "
                 "with a probability above 0"
             )
-        return Batch(*self._storage.get(slots), weights, ids)
+        return self._storage.get(slots, weights, ids)
+
+    def get(self, ids: ArrayLike) -> Batch:
+        """Copies of these items, with weights of 1. Nothing is drawn, and nothing changes."""
+        ids = self._held(ids)
+        return self._storage.get(ids % self.capacity, np.ones(len(ids), np.float32), ids)
 
     def update_priorities(self, ids: ArrayLike, td_errors: ArrayLike) -> None:
         """Give sampled items their new TD errors: signed or absolute, never squared or weighted."""
         if type(ids) is not np.ndarray or ids.dtype != np.int64 or ids.ndim != 1:
-            ids = _ids(ids)
+            ids = checks.ids(ids)
         slots, errors = self._resolve(ids, td_errors, self._added)
         if self._update_every > 1:
-            self._held_back.append((ids.copy(), _vector("td_errors", td_errors).copy()))
+            self._held_back.append((ids.copy(), checks.vector("td_errors", td_errors).copy()))
             if len(self._held_back) < self._update_every:
                 return
             all_ids, all_errors = map(np.concatenate, zip(*self._held_back, strict=True))
@@ -151,12 +155,9 @@ class PrioritizedReplayBuffer:
 
     def probabilities(self, ids: ArrayLike | None = None) -> np.ndarray:
         """The chance that one draw picks each of `ids`; by default of all items, oldest first."""
-        oldest = self._added - len(self)
-        ids = np.arange(oldest, self._added) if ids is None else _ids(ids)
+        ids = np.arange(self._added - len(self), self._added) if ids is None else self._held(ids)
         if not len(ids):
             return np.empty(0)
-        if ids.min() < oldest or ids.max() >= self._added:
-            raise ValueError(f"the buffer holds ids {oldest} to {self._added - 1} only")
         return self.scheme.probabilities(ids % self.capacity, len(self))
 
     def state_dict(self) -> dict[str, Any]:
@@ -181,11 +182,17 @@ class PrioritizedReplayBuffer:
         self._storage.load_state_dict(state["storage"])
         self._held_back = [(update["ids"], update["errors"]) for update in state["held_back"]]
 
+    def _held(self, ids: ArrayLike) -> np.ndarray:
+        ids, oldest = checks.ids(ids), self._added - len(self)
+        if len(ids) and (ids.min() < oldest or ids.max() >= self._added):
+            raise ValueError(f"the buffer holds ids {oldest} to {self._added - 1} only")
+        return ids
+
     def _resolve(
         self, ids: np.ndarray, td_errors: Any, added: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """The slots and absolute errors of those ids that are still in the buffer."""
-        td_errors, count = _vector("td_errors", td_errors), len(ids)
+        td_errors, count = checks.vector("td_errors", td_errors), len(ids)
         if len(td_errors) != count:
             raise ValueError(f"got {count} ids but {len(td_errors)} TD errors")
         slots, errors = np.empty(count, np.int64), np.empty(count)
@@ -253,38 +260,3 @@ def _keep_live(
             errors[live] = abs(td_errors[i])
             live += 1
     return live
-
-
-def _vector(name: str, values: Any) -> np.ndarray:
-    if type(values) is not np.ndarray and hasattr(values, "detach"):
-        values = values.detach().double()  # A tensor may have a gradient, or half precision.
-    vector = np.asarray(values, np.float64)
-    if vector.ndim != 1:
-        raise ValueError(f"{name} must be one-dimensional, got shape {vector.shape}")
-    return vector
-
-
-def _ids(values: Any) -> np.ndarray:
-    ids = np.asarray(values)
-    if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
-        raise ValueError(f"ids must be integers in one dimension, got {ids.dtype} {ids.shape}")
-    return ids.astype(np.int64)
-
-
-def _number(name: str, value: Any) -> float:
-    if np.ndim(value):
-        raise ValueError(f"{name} must be one number, got shape {np.shape(value)}")
-    return float(value)
-
-
-def _count(name: str, value: Any) -> int:
-    count = int(value) if isinstance(value, float) and value.is_integer() else value
-    if not hasattr(count, "__index__") or count < 1:
-        raise ValueError(f"{name} must be a whole number of at least 1, got {value!r}")
-    return operator.index(count)
-
-
-def _bad_reward_or_discount(reward: float, discount: float) -> ValueError:
-    if not 0.0 <= discount <= 1.0:
-        return ValueError(f"discount must be within 0 to 1, got {discount}")
-    return ValueError(f"reward must be finite as a float32, got {reward}")

@@ -1,31 +1,40 @@
-"""Turns one environment's steps into n-step transitions."""
+"""The last stage: it turns one environment's steps into n-step transitions."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-# obs, action, return, next_obs, discount
-Sink = Callable[[np.ndarray, Any, float, np.ndarray, float], object]
+from per_dqn.replay.fields import Field
+from per_dqn.replay.stages import Stage
+
+Sink = Callable[..., object]  # Called as the buffer's `add` is.
 
 
-class NStepWindow:
-    def __init__(self, n: int, gamma: float, sink: Sink) -> None:
-        self._n, self._gamma, self._sink = n, gamma, sink
+class NStepWindow(Stage):
+    def __init__(self, n: int, gamma: float, sink: Sink, fields: Sequence[Field] = ()) -> None:
+        self._n, self._gamma, self._sink, self._fields = n, gamma, sink, fields
         self._steps: deque[tuple[np.ndarray, Any, float]] = deque()
+        self._extras: dict[str, list[Any]] = {field.name: [] for field in fields}
 
-    def push(self, obs: np.ndarray, action: Any, reward: float, next_obs: np.ndarray) -> None:
-        """Take a step after which the episode goes on."""
-        self._steps.append((obs, action, reward))
+    def push(
+        self, obs: np.ndarray, action: Any, reward: float, next_obs: np.ndarray, **extras: Any
+    ) -> None:
+        self._hold(obs, action, reward, extras)
         if len(self._steps) == self._n:
             self._emit(next_obs, terminal=False)
 
     def finish(
-        self, obs: np.ndarray, action: Any, reward: float, next_obs: np.ndarray, terminal: bool
+        self,
+        obs: np.ndarray,
+        action: Any,
+        reward: float,
+        next_obs: np.ndarray,
+        terminal: bool,
+        **extras: Any,
     ) -> None:
-        """Take an episode's last step. A time limit is not terminal: its value is bootstrapped."""
-        self._steps.append((obs, action, reward))
+        self._hold(obs, action, reward, extras)
         self.flush(next_obs, terminal)
 
     def flush(self, next_obs: np.ndarray, terminal: bool) -> None:
@@ -33,10 +42,19 @@ class NStepWindow:
             self._emit(next_obs, terminal)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"steps": [list(step) for step in self._steps]}
+        extras = {name: np.array(values) for name, values in self._extras.items()}
+        return {"steps": [list(step) for step in self._steps], "extras": extras}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._steps = deque(tuple(step) for step in state["steps"])
+        for name in self._extras:
+            rows = state["extras"][name]
+            self._extras[name] = rows.tolist() if rows.ndim == 1 else list(rows)
+
+    def _hold(self, obs: np.ndarray, action: Any, reward: float, extras: dict[str, Any]) -> None:
+        self._steps.append((obs, action, reward))
+        for name, values in self._extras.items():
+            values.append(extras[name])
 
     def _emit(self, next_obs: np.ndarray, terminal: bool) -> None:
         obs, action, total = self._steps.popleft()
@@ -44,4 +62,9 @@ class NStepWindow:
         for _, _, reward in self._steps:
             total += discount * reward
             discount *= gamma
-        self._sink(obs, action, total, next_obs, 0.0 if terminal else discount)
+        extras = {}
+        for field in self._fields:
+            values = self._extras[field.name]
+            extras[field.name] = np.asarray(field.over(values, gamma), field.dtype)
+            del values[0]
+        self._sink(obs, action, total, next_obs, 0.0 if terminal else discount, **extras)

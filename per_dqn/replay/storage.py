@@ -1,106 +1,144 @@
 """Where transitions are kept. Storage knows slots, and nothing of priorities."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-FIELDS = ("obs", "action", "reward", "next_obs", "discount")
-_BLOCK_BYTES = 1 << 24
+from per_dqn.replay.batch import FIELDS, Batch
 
-Columns = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+_BLOCK_BYTES = 1 << 24
+_OBSERVATIONS = "obs", "next_obs"
+
+Layout = dict[str, tuple[tuple[int, ...], np.dtype]]  # Each field's shape and type.
 
 
 class Storage:
-    """One array per field. The first transition fixes the shapes and types."""
+    """One array per field. The first transition fixes the fields, their shapes and their types."""
 
     def allocate(self, capacity: int) -> None:
         self._capacity = capacity
-        self._columns: list[np.ndarray] = []
-        self._layout: tuple[Any, ...] = ()
+        self._layout: Layout = {}
+        self._columns: list[np.ndarray] = []  # In the order of FIELDS.
+        self._extras: dict[str, np.ndarray] = {}
+        self._accepted: list[Any] = []
 
     def put(
-        self, slot: int, obs: Any, action: Any, reward: float, next_obs: Any, discount: float
+        self,
+        slot: int,
+        obs: Any,
+        action: Any,
+        reward: float,
+        next_obs: Any,
+        discount: float,
+        extras: Mapping[str, Any],
     ) -> None:
         obs, action, next_obs = np.asarray(obs), np.asarray(action), np.asarray(next_obs)
-        layout = obs.shape, obs.dtype, action.shape, action.dtype, next_obs.shape, next_obs.dtype
-        if layout != self._layout:
-            self.check(obs[None], action[None], next_obs[None])
+        kinds = [obs.shape, obs.dtype, action.shape, action.dtype, next_obs.shape, next_obs.dtype]
+        for name, value in extras.items():
+            array = np.asarray(value)
+            kinds += name, array.shape, array.dtype
+        if kinds != self._accepted:
+            given = dict(zip(FIELDS, (obs, action, reward, next_obs, discount), strict=True))
+            if self.check({k: np.asarray(v)[None] for k, v in {**given, **extras}.items()}):
+                self._accepted = kinds
         self._write(slot, obs, action, reward, next_obs, discount)
+        for name, value in extras.items():
+            self._extras[name][slot] = value
 
-    def put_many(self, slots: np.ndarray, *columns: np.ndarray) -> None:
+    def put_many(self, slots: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
         """Store rows that have passed `check`."""
-        self._write(slots, *columns)
+        self._write_many(slots, *(columns[name] for name in FIELDS))
+        for name, column in self._extras.items():
+            column[slots] = columns[name]
 
-    def get(self, slots: np.ndarray) -> Columns:
+    def get(self, slots: np.ndarray, weights: np.ndarray, ids: np.ndarray) -> Batch:
+        if not self._layout:
+            raise ValueError("the buffer is empty")
         obs, action, reward, next_obs, discount = self._columns
-        return (
+        batch = Batch(
             obs.take(slots, 0),
             action.take(slots, 0),
             reward.take(slots),
             next_obs.take(slots, 0),
             discount.take(slots),
+            weights,
+            ids,
         )
+        if self._extras:
+            batch.extras = {name: rows.take(slots, 0) for name, rows in self._extras.items()}
+        return batch
 
-    def check(self, obs: np.ndarray, action: np.ndarray, next_obs: np.ndarray) -> None:
-        """Refuse rows that would be broadcast, or lose their value, on the way in."""
-        given = {"obs": obs, "action": action, "next_obs": next_obs}
-        for name, rows in given.items():
+    def check(self, columns: Mapping[str, np.ndarray]) -> bool:
+        """Refuse rows that would be broadcast, or lose their value, on the way in.
+
+        Returns whether any other rows of these shapes and types would pass too.
+        """
+        for name, rows in columns.items():
             if rows.dtype.kind not in "biuf":
                 raise ValueError(f"{name} must be a number or an array of them, got {rows.dtype}")
-        obs_layout = obs.shape[1:], np.result_type(obs, next_obs)
-        layout = self._layout or (*obs_layout, action.shape[1:], action.dtype, *obs_layout)
-        for (name, rows), shape, dtype in zip(
-            given.items(), layout[::2], layout[1::2], strict=True
-        ):
+        layout = self._layout or _layout_of(columns)
+        if columns.keys() != layout.keys():
+            raise ValueError(f"the buffer holds the fields {list(layout)}, but got {list(columns)}")
+        always = True
+        for name, (shape, dtype) in layout.items():
+            rows = columns[name]
             if rows.shape[1:] != shape:
                 raise ValueError(f"{name} has shape {rows.shape[1:]}, but the buffer holds {shape}")
-            if dtype.kind != "f" and rows.dtype != dtype and not _fits(rows, dtype):
-                raise ValueError(
-                    f"{name} does not fit the buffer's {dtype}, which the first transition set"
-                )
+            if dtype.kind != "f" and rows.dtype != dtype:
+                always = False
+                if not _fits(rows, dtype):
+                    raise ValueError(
+                        f"{name} does not fit the buffer's {dtype}, which the first transition set"
+                    )
         if not self._layout:
-            self._create(*layout[:4])
+            self._create(layout)
+        return always
 
     def state_dict(self, size: int) -> dict[str, Any]:
         """Views of the filled rows, in blocks that a reader can stream."""
         if not self._layout:
             return {}
-        obs_shape, obs_dtype, action_shape, action_dtype = self._layout[:4]
-        layout = [list(obs_shape), obs_dtype.str, list(action_shape), action_dtype.str]
-        columns = zip(FIELDS, self._columns, strict=True)
+        kinds = {name: [list(shape), dtype.str] for name, (shape, dtype) in self._layout.items()}
+        columns = self._by_name().items()
         blocks = {name: _blocks(rows[:size]) for name, rows in columns if rows.dtype != object}
-        return {"layout": layout, "blocks": blocks}
+        state = {"layout": kinds["obs"] + kinds["action"], "blocks": blocks}
+        return state | (
+            {"extras": {name: kinds[name] for name in self._extras}} if self._extras else {}
+        )
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if not state:
             return
-        obs_shape, obs_dtype, action_shape, action_dtype = state["layout"]
+        obs, action, number = state["layout"][:2], state["layout"][2:], ((), np.float32)
+        kinds = dict(zip(FIELDS, (obs, action, number, obs, number), strict=True))
+        kinds |= state.get("extras", {})
         self._create(
-            tuple(obs_shape), np.dtype(obs_dtype), tuple(action_shape), np.dtype(action_dtype)
+            {name: (tuple(shape), np.dtype(kind)) for name, (shape, kind) in kinds.items()}
         )
         for name, blocks in state["blocks"].items():
-            column, start = self._columns[FIELDS.index(name)], 0
+            column, start = self._by_name()[name], 0
             for block in blocks:
                 column[start : start + len(block)] = block
                 start += len(block)
 
-    def _create(self, obs_shape: Any, obs_dtype: Any, action_shape: Any, action_dtype: Any) -> None:
-        self._columns = [
-            self._observation_column(obs_shape, obs_dtype),
-            np.zeros((self._capacity, *action_shape), action_dtype),
-            np.zeros(self._capacity, np.float32),
-            self._observation_column(obs_shape, obs_dtype),
-            np.zeros(self._capacity, np.float32),
-        ]
-        self._layout = obs_shape, obs_dtype, action_shape, action_dtype, obs_shape, obs_dtype
+    def _by_name(self) -> dict[str, np.ndarray]:
+        return dict(zip(FIELDS, self._columns, strict=True)) | self._extras
 
-    def _observation_column(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    def _create(self, layout: Layout) -> None:
+        columns = {name: self._column(name, *kind) for name, kind in layout.items()}
+        self._columns = [columns.pop(name) for name in FIELDS]
+        self._extras, self._layout = columns, layout
+
+    def _column(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         return np.zeros((self._capacity, *shape), dtype)
 
     def _write(self, at: Any, *values: Any) -> None:
         obs, action, reward, next_obs, discount = self._columns
         obs[at], action[at], reward[at], next_obs[at], discount[at] = values
+
+    _write_many = _write
 
 
 class FrameStorage(Storage):
@@ -120,13 +158,9 @@ class FrameStorage(Storage):
         self._recent: dict[bytes, bytes] = {}
         self._older: dict[bytes, bytes] = {}
 
-    def put_many(self, slots: np.ndarray, *columns: np.ndarray) -> None:
-        for slot, *values in zip(slots, *columns, strict=True):
-            self._write(slot, *values)
-
-    def get(self, slots: np.ndarray) -> Columns:
-        obs, action, reward, next_obs, discount = super().get(slots)
-        return self._join(obs), action, reward, self._join(next_obs), discount
+    def get(self, slots: np.ndarray, weights: np.ndarray, ids: np.ndarray) -> Batch:
+        batch = super().get(slots, weights, ids)
+        return batch._replace(obs=self._join(batch.obs), next_obs=self._join(batch.next_obs))
 
     def state_dict(self, size: int) -> dict[str, Any]:
         state = super().state_dict(size)
@@ -145,7 +179,9 @@ class FrameStorage(Storage):
             for column, numbers in zip((0, 3), state["frame_numbers"], strict=True):
                 self._columns[column][: len(numbers)] = frames[numbers]
 
-    def _observation_column(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    def _column(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        if name not in _OBSERVATIONS:
+            return super()._column(name, shape, dtype)
         self._stack_shape = np.moveaxis(np.empty(shape), self._axis, 0).shape
         self._dtype = dtype
         return np.empty((self._capacity, self._stack_shape[0]), object)
@@ -153,6 +189,10 @@ class FrameStorage(Storage):
     def _write(self, at: Any, *values: Any) -> None:
         obs, action, reward, next_obs, discount = values
         super()._write(at, self._split(obs), action, reward, self._split(next_obs), discount)
+
+    def _write_many(self, at: Any, *values: Any) -> None:
+        for row in zip(at, *values, strict=True):
+            self._write(*row)
 
     def _split(self, stack: np.ndarray) -> np.ndarray:
         if len(self._recent) > self._window:
@@ -169,6 +209,16 @@ class FrameStorage(Storage):
         pixels = np.frombuffer(bytearray().join(frames.ravel().tolist()), self._dtype)
         stacks = pixels.reshape(len(frames), *self._stack_shape)
         return np.moveaxis(stacks, 1, self._axis % len(self._stack_shape) + 1)
+
+
+def _layout_of(columns: Mapping[str, np.ndarray]) -> Layout:
+    for name in columns.keys() - FIELDS:
+        if hasattr(Batch, name) or name == "errors":
+            raise ValueError(f"a field can't be named {name}, which means something else here")
+    layout = {name: (rows.shape[1:], rows.dtype) for name, rows in columns.items()}
+    obs = layout["obs"][0], np.result_type(columns["obs"], columns["next_obs"])
+    number = (), np.dtype(np.float32)
+    return layout | {"obs": obs, "next_obs": obs, "reward": number, "discount": number}
 
 
 def _fits(rows: np.ndarray, dtype: np.dtype) -> bool:

@@ -17,7 +17,7 @@ import numpy as np
 
 from per_dqn.errors import RunError
 
-FORMAT = 1
+FORMAT = 2
 
 _DIGEST_BYTES = 64
 _BLOCK_BYTES = 1 << 24

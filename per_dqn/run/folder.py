@@ -90,7 +90,15 @@ class RunFolder:
             yaml.safe_dump(values, file, encoding="utf-8", allow_unicode=True, sort_keys=False)
 
     def read_settings(self) -> Settings:
-        """The stored config, read as plain data: nothing in it is interpolated."""
+        values = self._read_config()
+        del values["format"]
+        return validate(values)
+
+    def read_format(self) -> int:
+        return self._read_config()["format"]
+
+    def _read_config(self) -> dict[str, Any]:
+        """As plain data: nothing in it is interpolated."""
         if not self.holds_run():
             inner = next(self.path.glob("*/config.yaml"), None)
             hint = f"did you mean {inner.parent}?" if inner else "name a folder with a config.yaml"
@@ -101,8 +109,8 @@ class RunFolder:
             raise DamagedError(f"{self.config_file} is not valid YAML") from error
         if not isinstance(values, dict) or "format" not in values:
             raise SettingsError(f"{self.path} holds no run: its config.yaml is not a run's")
-        check_format(values.pop("format"), self.path)
-        return validate(values)
+        check_format(values["format"], self.path)
+        return values
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         with atomic_file(self.summary_file) as file:
@@ -165,6 +173,6 @@ class RunFolder:
         write_archive(path, state)
 
 
-def safe_name(text: str) -> str:
+def safe_name(text: str, length: int = 100) -> str:
     """Text as one short path component."""
-    return re.sub(r"[^\w.=,+-]+", "_", text).encode()[:100].decode(errors="ignore").lstrip(".")
+    return re.sub(r"[^\w.=,+-]+", "_", text).encode()[:length].decode(errors="ignore").lstrip(".")

@@ -5,6 +5,7 @@ those. That leaves one continuous curve for every reader, whatever it makes of p
 """
 
 import contextlib
+import csv
 import os
 import time
 from collections.abc import Mapping
@@ -16,7 +17,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary as summaries
 
-from per_dqn.config import Settings, flatten
+from per_dqn.config import Settings
 from per_dqn.run.archive import writing
 from per_dqn.run.folder import RunFolder
 
@@ -33,11 +34,12 @@ class Metrics:
                     os.truncate(path, min(lengths[path.name], path.stat().st_size))
                 else:
                     path.unlink()
-            self._table = folder.metrics_file.open("ab")
+            self._table = folder.metrics_file.open("a", encoding="utf-8", newline="")
+            self._rows = csv.writer(self._table, lineterminator="\n")
             # A new file, which sorts last: a running TensorBoard does not reread an old one.
             self._events = (self._path / f"{_EVENTS}.{time.time_ns()}.per-dqn").open("wb")
             if not self._table.tell():
-                self._table.write(b"step,seconds,tag,value\n")
+                self._rows.writerow(["step", "seconds", "tag", "value"])
         self._records = RecordWriter(self._events)
         self._write(file_version="brain.Event:2")
         self._write(step=step + 1 if step else 0, session_log=SessionLog(status=SessionLog.START))
@@ -45,15 +47,15 @@ class Metrics:
     def scalars(self, step: int, seconds: float, values: Mapping[str, float]) -> None:
         points = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
         self._write(step=step, summary=Summary(value=points))
-        rows = [f"{step},{seconds:.3f},{tag},{value:.9g}\n" for tag, value in values.items()]
+        rows = [(step, f"{seconds:.3f}", tag, f"{value:.9g}") for tag, value in values.items()]
         with writing(self._path):
-            self._table.write("".join(rows).encode())
+            self._rows.writerows(rows)
 
     def histogram(self, step: int, tag: str, values: np.ndarray) -> None:
         self._write(step=step, summary=summaries.histogram(tag, values, bins=30))
 
     def hparams(self, settings: Settings, metric_tags: list[str]) -> None:
-        flat = flatten(settings.as_dict())
+        flat = settings.by_key()
         plain = {k: v if isinstance(v, int | float) else str(v) for k, v in flat.items()}
         for summary in summaries.hparams(plain, dict.fromkeys(metric_tags, 0.0))[:2]:
             self._write(summary=summary)

@@ -1,17 +1,19 @@
-"""Acts in the environments, and hands n-step transitions to the buffer."""
+"""Acts in the environments, and hands their steps to the stages in front of the buffer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from per_dqn.agents.exploration import Explorer
+from per_dqn.config import Settings
 from per_dqn.envs.episodes import Episodes
-from per_dqn.replay.n_step import NStepWindow
+from per_dqn.replay import Field, Stage
 
 
 class FinishedEpisode(NamedTuple):
     step: int
     score: float
     length: int
+    info: dict[str, Any]  # That of its last step.
 
 
 class Source(Protocol):
@@ -19,46 +21,62 @@ class Source(Protocol):
 
     finished: list[FinishedEpisode]  # Whoever reports them empties the list.
     actors: int  # Other processes that collect.
+    envs: Sequence[Episodes]  # Those that this process steps.
 
     def step(self, step: int) -> None: ...
     def metrics(self, step: int) -> dict[str, float]: ...
     def state_dict(self) -> dict[str, Any]: ...
     def load_state_dict(self, state: dict[str, Any]) -> list[str]: ...
-    def close(self) -> None: ...
 
 
 class Collector:
-    """Steps its environments in turn, and picks the actions for a whole round at once."""
+    """Steps its environments in turn, and picks the actions for a whole round at once.
+
+    `begin` hears of a round's actions beforehand, so that workers can take them side by side.
+    """
 
     actors = 0
 
     def __init__(
         self,
+        settings: Settings,
         envs: Sequence[Episodes],
-        windows: Sequence[NStepWindow],
+        stages: Sequence[Stage],
         explorer: Explorer,
-        clip_rewards: bool,
+        fields: Sequence[Field] = (),
+        begin: Callable[[Mapping[int, Any]], None] | None = None,
     ) -> None:
-        self._envs, self._windows = envs, windows
-        self._explorer, self._clip_rewards = explorer, clip_rewards
+        self.envs, self._stages, self._explorer = envs, stages, explorer
+        self._fields, self._begin = fields, begin
+        self._masked, self._clip_rewards = settings.action_mask, settings.preprocess.clip_rewards
+        self._cut_returns = settings.agent.kind == "dqn" and settings.agent.cut_returns
         self._waiting_actions: list[Any] = []
         self.finished: list[FinishedEpisode] = []
 
     def step(self, step: int) -> None:
+        envs = self.envs
         if not self._waiting_actions:
-            self._waiting_actions = self._explorer.act([env.obs for env in self._envs], step)
-        index = len(self._envs) - len(self._waiting_actions)
-        env, window = self._envs[index], self._windows[index]
+            masks = [env.mask for env in envs] if self._masked else None
+            self._waiting_actions = self._explorer.act([env.obs for env in envs], step, masks)
+            if self._begin:
+                self._announce()
+        index = len(envs) - len(self._waiting_actions)
+        env, stage = envs[index], self._stages[index]
         obs, action = env.obs, self._waiting_actions.pop(0)
         reward, terminal, over = env.step(action)
         if self._clip_rewards:
             reward = min(max(reward, -1.0), 1.0)
+        if self._cut_returns and self._explorer.strayed(index):
+            stage.flush(obs, terminal=False)  # What follows says nothing of the greedy policy.
+        extras = {}
+        for field in self._fields:
+            extras[field.name] = field.read(env)
         if terminal or over:
-            window.finish(obs, action, reward, env.obs, terminal)
+            stage.finish(obs, action, reward, env.obs, terminal, **extras)
         else:
-            window.push(obs, action, reward, env.obs)
+            stage.push(obs, action, reward, env.obs, **extras)
         if over:
-            self.finished.append(FinishedEpisode(step, env.score, env.length))
+            self.finished.append(FinishedEpisode(step, env.score, env.length, dict(env.info)))
             self._explorer.episode_ended(index)
             env.reset()
 
@@ -67,8 +85,8 @@ class Collector:
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "envs": [env.state_dict() for env in self._envs],
-            "windows": [window.state_dict() for window in self._windows],
+            "envs": [env.state_dict() for env in self.envs],
+            "windows": [stage.state_dict() for stage in self._stages],
             "explorer": self._explorer.state_dict(),
             "waiting_actions": self._waiting_actions,
         }
@@ -78,18 +96,23 @@ class Collector:
         if "envs" not in state:
             return ["this run had remote actors, so new episodes start"]
         self._explorer.load_state_dict(state["explorer"])
-        self._waiting_actions = list(state["waiting_actions"])
+        self._waiting_actions = waiting = list(state["waiting_actions"])
         warnings = []
-        for index, (env, window) in enumerate(zip(self._envs, self._windows, strict=True)):
-            window.load_state_dict(state["windows"][index])
+        for index, (env, stage) in enumerate(zip(self.envs, self._stages, strict=True)):
+            stage.load_state_dict(state["windows"][index])
             if not env.load_state_dict(state["envs"][index]):
-                window.flush(state["envs"][index]["obs"], terminal=False)
+                stage.flush(state["envs"][index]["obs"], terminal=False)
                 self._explorer.episode_ended(index)
+                place = index - len(self.envs) + len(waiting)
+                if place >= 0 and not env.allows(waiting[place]):
+                    waiting[place] = int(env.mask.argmax())
                 warnings.append(
                     f"environment {index} can't be restored exactly, so it starts a new episode"
                 )
+        self._announce()
         return warnings
 
-    def close(self) -> None:
-        for env in self._envs:
-            env.env.close()
+    def _announce(self) -> None:
+        if self._begin:
+            waiting = enumerate(self._waiting_actions, len(self.envs) - len(self._waiting_actions))
+            self._begin({index: self.envs[index].decode(action) for index, action in waiting})

@@ -6,16 +6,18 @@ from typing import Any, Protocol
 import torch
 
 from per_dqn.agents.learner import Learner
+from per_dqn.agents.schedules import Linear
 from per_dqn.config import Settings
 from per_dqn.replay import PrioritizedReplayBuffer
+from per_dqn.training.calibration import Calibrator
 from per_dqn.training.collector import Source
-from per_dqn.training.schedules import Linear
 
 
 class Watcher(Protocol):
     next_step: int
 
-    def visit(self, step: int) -> None: ...
+    def visit(self, step: int) -> bool:
+        """Returns whether the run ends here."""
 
 
 class Trainer:
@@ -31,6 +33,7 @@ class Trainer:
         agent, horizon = settings.agent, settings.horizon
         self.beta = Linear(settings.beta, settings.beta_end, horizon)
         self.lr = Linear(agent.lr, agent.lr if agent.lr_end is None else agent.lr_end, horizon)
+        self.calibrator = Calibrator(settings, learner.task, learner.scaling)
         self.step = 0
         self.recent_updates: deque[tuple[Any, ...]] = deque(maxlen=32)  # For the curves.
 
@@ -43,10 +46,12 @@ class Trainer:
             self.step = step
             collector.step(step)
             if step > starts and step % every == 0 and self.replay.added:
+                if self.replay.added >= self.calibrator.due:
+                    self.calibrator.refit(self.replay)
                 for _ in updates:
                     self.learn(batch_size, step)
-            if step >= watcher.next_step:
-                watcher.visit(step)
+            if step >= watcher.next_step and watcher.visit(step):
+                return
 
     def learn(self, batch_size: int, step: int) -> None:
         replay, learner = self.replay, self.learner
@@ -64,6 +69,7 @@ class Trainer:
             "collector": self.collector.state_dict(),
             "replay": self.replay.state_dict(),
             "learner": self.learner.state_dict(),
+            "calibrator": self.calibrator.state_dict(),
             "torch_rng": torch.get_rng_state(),
             "cuda_rng": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
         }
@@ -73,6 +79,8 @@ class Trainer:
         self.step = state["step"]
         self.replay.load_state_dict(state["replay"])
         self.learner.load_state_dict(state["learner"])
+        if "calibrator" in state:
+            self.calibrator.load_state_dict(state["calibrator"])
         warnings = self.collector.load_state_dict(state["collector"])
         torch.set_rng_state(torch.as_tensor(state["torch_rng"]))
         if self.learner.device.type == "cuda" and state["cuda_rng"] is not None:

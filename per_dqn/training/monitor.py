@@ -1,22 +1,18 @@
-"""Everything around the loop: curves, evaluations, checkpoints and stopping."""
+"""When things happen around the loop: curves, evaluations, checkpoints and stopping."""
 
 import contextlib
 import shlex
-import statistics
 import time
-from collections import deque
-from collections.abc import Callable
 from typing import Any
 
-from per_dqn.errors import NonFiniteError, PeerLostError
+from per_dqn.errors import EnvError, NonFiniteError, PeerLostError
 from per_dqn.run.folder import RunFolder
 from per_dqn.run.metrics import Metrics
-from per_dqn.training import diagnostics
 from per_dqn.training.console import Console
+from per_dqn.training.evaluation import Evaluator
 from per_dqn.training.loop import Trainer
+from per_dqn.training.recorder import Recorder
 from per_dqn.training.signals import DeferredSignals
-
-_LOGS_PER_HISTOGRAM = 5
 
 
 class _Signalled(BaseException):
@@ -24,27 +20,28 @@ class _Signalled(BaseException):
 
 
 class Monitor:
-    """`evaluate` plays the greedy episodes, and `policy_description` is stored with the weights."""
+    """`policy_description` is stored with the weights, and `command` is how a run is started."""
 
     def __init__(
         self,
         trainer: Trainer,
-        evaluate: Callable[[Callable[[int], None]], list[float]],
+        evaluator: Evaluator,
+        recorder: Recorder,
         policy_description: dict[str, Any],
         folder: RunFolder,
         console: Console,
         command: str,
     ) -> None:
-        self._trainer, self._settings, self._evaluate = trainer, trainer.settings, evaluate
+        self._trainer, self._settings = trainer, trainer.settings
+        self._evaluator, self._recorder = evaluator, recorder
         self._description, self._folder = policy_description, folder
         self._console, self._command = console, command
         self._signals = DeferredSignals(self._come_now)
-        self._recent_returns: deque[float] = deque(maxlen=20)
         self._log_lengths: dict[str, int] = {}
         self._evaluation_due = False
+        self._planned = 0
+        self._evaluated_at: int | None = None
         self.next_step = 0
-        self.seconds = 0.0  # Spent training, which leaves out evaluation.
-        self.last_return: float | None = None
         self.best: dict[str, Any] | None = None
 
     def restore(self) -> None:
@@ -53,7 +50,7 @@ class Monitor:
         def load(state: dict[str, Any]) -> None:
             for warning in self._trainer.load_state_dict(state["trainer"]):
                 self._console.warn(warning)
-            self.seconds, self.last_return = state["seconds"], state["last_return"]
+            self._recorder.load_state_dict(state)
             self.best, self._log_lengths = state["best"], state["log_lengths"]
             self._evaluation_due = state["evaluation_due"]
 
@@ -61,49 +58,72 @@ class Monitor:
 
     def run(self) -> None:
         trainer, console = self._trainer, self._console
-        self._metrics = Metrics(self._folder, trainer.step, self._log_lengths)
-        with contextlib.closing(self._metrics), self._signals:
+        metrics = self._recorder.metrics = Metrics(self._folder, trainer.step, self._log_lengths)
+        with contextlib.closing(metrics), self._signals:
             if trainer.step:
                 self._save_policies()  # The files may be from after the checkpoint.
             else:
-                self._metrics.hparams(self._settings, ["eval/return", "train/episode_return"])
+                metrics.hparams(self._settings, ["eval/return", "train/episode_return"])
             self._clock = time.perf_counter()
-            self._last_log = trainer.step, self.seconds
             self._plan(trainer.step)
             console.start(trainer.step, self._settings.steps)
             try:
                 if self._evaluation_due:
                     self._evaluate_and_save(trainer.step)
-                trainer.run(self)
-            except NonFiniteError as error:
-                raise NonFiniteError(f"stopped at step {trainer.step}: {error}") from None
+                if not self._recorder.stopped_by:
+                    trainer.run(self)
+            except (NonFiniteError, EnvError) as error:
+                raise type(error)(f"stopped at step {trainer.step}: {error}") from error.__cause__
             except PeerLostError:
                 trainer.step -= 1  # That step never arrived.
                 self._stop(trainer.step)
                 raise
+            except Exception as error:
+                if trainer.step - 1 == self._evaluated_at and self._evaluator.lent is None:
+                    error.add_note(
+                        "This came right after an evaluation on a second instance of the "
+                        "environment. If instances share state, set eval.share_env=true."
+                    )
+                raise
             finally:
                 console.stop()
 
-    def visit(self, step: int) -> None:
-        settings, last = self._settings, step == self._settings.steps
-        self._tick()
-        self._log_episodes()
-        if last or _due(step, settings.log.every):
-            self._log(step)
-        self._evaluation_due = last or _due(step, settings.eval.every)
+    def visit(self, step: int) -> bool:
+        settings, recorder = self._settings, self._recorder
+        if step < self._planned and not (self._has_episode() or self._signals.pending):
+            return False
+        now = time.perf_counter()
+        recorder.seconds += now - self._clock
+        self._clock = now
+        recorder.episodes(step)
+        if self._is_last(step) or _due(step, settings.log.every):
+            recorder.log(step, self._is_last(step))
+        self._evaluation_due |= self._is_last(step) or _due(step, settings.eval.every)
         self._evaluate_and_save(step)
+        return self._is_last(step)
+
+    def _has_episode(self) -> bool:
+        return bool(self._trainer.collector.finished)
+
+    def _is_last(self, step: int) -> bool:
+        return step == self._settings.steps or self._recorder.stopped_by is not None
 
     def _evaluate_and_save(self, step: int) -> None:
-        while self._evaluation_due or self._signals.pending:
+        def can_evaluate() -> bool:
+            return self._evaluation_due and (self._evaluator.ready or self._is_last(step))
+
+        while can_evaluate() or self._signals.pending:
             if self._signals.pending:
                 self._stop(step)
             with contextlib.suppress(_Signalled):
-                if self._evaluation_due:
+                if can_evaluate():
                     self._run_evaluation(step)
             self._clock = time.perf_counter()
-        if step == self._settings.steps or _due(step, self._settings.checkpoint_every):
+        if self._is_last(step):
+            self._recorder.log(step, last=True)  # The evaluation itself may have ended the run.
+        if self._is_last(step) or _due(step, self._settings.checkpoint_every):
             self._save(step)
-        self._show_progress(step)
+        self._recorder.progress(step)
         self._plan(step)
 
     def _stop(self, step: int) -> None:
@@ -116,44 +136,15 @@ class Monitor:
     def _plan(self, step: int) -> None:
         settings = self._settings
         periods = settings.log.every, settings.eval.every, settings.checkpoint_every
-        self.next_step = min(settings.steps, *(step + p - step % p for p in periods if p))
+        self._planned = min(settings.steps, *(step + p - step % p for p in periods if p))
+        # Only while something waits for an episode's end does the loop call at every step.
+        awaits_episode = self._evaluation_due or self._recorder.wants_episodes
+        self.next_step = 0 if awaits_episode else self._planned
         if self._signals.pending:
             self._come_now()
 
     def _come_now(self) -> None:
         self.next_step = 0
-
-    def _tick(self) -> None:
-        now = time.perf_counter()
-        self.seconds += now - self._clock
-        self._clock = now
-
-    def _log_episodes(self) -> None:
-        finished, step_now = self._trainer.collector.finished, self._trainer.step
-        while finished and finished[0].step <= step_now:
-            step, score, length = finished.pop(0)
-            values = {"train/episode_return": score, "train/episode_length": length}
-            self._metrics.scalars(step, self.seconds, values)
-            self._recent_returns.append(score)
-
-    def _log(self, step: int) -> None:
-        (step_before, seconds_before), self._last_log = self._last_log, (step, self.seconds)
-        speed = (step - step_before) / max(self.seconds - seconds_before, 1e-9)
-        values = {**diagnostics.scalars(self._trainer), "train/steps_per_second": speed}
-        self._metrics.scalars(step, self.seconds, values)
-        histogram_every = _LOGS_PER_HISTOGRAM * self._settings.log.every
-        if step == self._settings.steps or _due(step, histogram_every):
-            for tag, numbers in diagnostics.histograms(self._trainer).items():
-                self._metrics.histogram(step, tag, numbers)
-
-    def _show_progress(self, step: int) -> None:
-        self._metrics.flush()
-        notes = []
-        if self._recent_returns:
-            notes.append(f"train return {statistics.fmean(self._recent_returns):.2f}")
-        if self.last_return is not None:
-            notes.append(f"eval return {self.last_return:.2f}")
-        self._console.progress(step, ", ".join(notes))
 
     def _run_evaluation(self, step: int) -> None:
         def give_way(_episode: int) -> None:
@@ -161,22 +152,22 @@ class Monitor:
                 raise _Signalled
 
         self._trainer.learner.check_finite()
-        self.last_return, self._evaluation_due = statistics.fmean(self._evaluate(give_way)), False
-        self._metrics.scalars(step, self.seconds, {"eval/return": self.last_return})
+        played = self._evaluator.play(give_way)
+        self._evaluation_due, self._evaluated_at = False, step
+        score = self._recorder.evaluation(step, played)
         # A tie goes to the later policy, which has seen more.
-        if self.best is None or self.last_return >= self.best["return"]:
-            self.best = {**self._policy(), "return": self.last_return}
+        if self.best is None or score >= self.best["return"]:
+            self.best = {**self._policy(), "return": score}
             self._folder.write_policy("best", self._description | self.best)
 
     def _save(self, step: int) -> None:
         self._trainer.learner.check_finite()
         state = {
             "trainer": self._trainer.state_dict(),
-            "seconds": self.seconds,
-            "last_return": self.last_return,
+            **self._recorder.state_dict(),
             "best": self.best,
             "evaluation_due": self._evaluation_due,
-            "log_lengths": self._metrics.lengths(),
+            "log_lengths": self._recorder.metrics.lengths(),
         }
         self._folder.write_checkpoint(step, state)
         self._folder.write_policy("last", self._description | self._policy())
@@ -187,9 +178,10 @@ class Monitor:
             self._folder.write_policy("best", self._description | self.best)
 
     def _policy(self) -> dict[str, Any]:
-        weights = self._trainer.learner.policy.state_dict()
-        copies = {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}
-        return {"step": self._trainer.step, "weights": copies}
+        learner, stored = self._trainer.learner, {}
+        for name, module in ("weights", learner.policy), ("scaling", learner.scaling):
+            stored[name] = {k: v.to("cpu", copy=True) for k, v in module.state_dict().items()}
+        return {"step": self._trainer.step, **stored}
 
 
 def _due(step: int, period: int) -> bool:

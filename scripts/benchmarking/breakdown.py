@@ -15,17 +15,17 @@ import torch
 from benchmarking import workloads
 from per_dqn.agents.learner import Learner
 from per_dqn.envs.episodes import Episodes
-from per_dqn.fused.learner import FusedDQN
 from per_dqn.replay import PrioritizedReplayBuffer
 from per_dqn.training.loop import Trainer
 from per_dqn.training.monitor import Monitor
+from per_dqn.training.recorder import Recorder
 
 _PARTS: dict[str, list[tuple[type, str]]] = {
     "environment": [(Episodes, "step"), (Episodes, "reset")],
-    "acting": [(Learner, "act"), (FusedDQN, "act")],
+    "acting": [(Learner, "act")],
     "replay": [(PrioritizedReplayBuffer, name) for name in ("add", "sample", "update_priorities")],
-    "update": [(Learner, "update"), (FusedDQN, "update")],
-    "logging": [(Monitor, "_log"), (Monitor, "_log_episodes"), (Monitor, "_save")],
+    "update": [(Learner, "update")],
+    "logging": [(Recorder, "log"), (Recorder, "episodes"), (Monitor, "_save")],
     "total": [(Trainer, "run")],
 }
 

@@ -6,14 +6,17 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import per_dqn
-from per_dqn import hardware, load_policy
-from per_dqn.agents.transfer import in_one_transfer, upload
+from per_dqn import load_policy
+from per_dqn.agents.transfer import in_one_transfer
+from per_dqn.experiment import hardware
 
 IMAGES = "env=toys:Spaces-v0 +env_kwargs.obs=channels_last"
 JOBS = [
     "agent=dqn network.dueling=true agent.target_every=1",
     "agent=rainbow replay=relo agent.target_every=1",
     f"{IMAGES} agent=rainbow",
+    "env=Taxi-v4 action_mask=true normalize.values=true",
+    "env=toys:Spaces-v0 +env_kwargs.obs=mixed normalize.observations=true",
     "env=Pendulum-v1 agent=sac",
     "env=Pendulum-v1 agent=td3 agent.policy_delay=1 agent.max_grad_norm=1",
     f"{IMAGES} +env_kwargs.action=box agent=ddpg",
@@ -41,7 +44,7 @@ def test_an_update_crosses_to_the_device_once_and_never_reads_back(job):
     """Meta tensors have no values, so `.item()` or a branch on one raises."""
     learner, batch = learner_for(job, "meta"), random_batch(job, np.random.default_rng(0))
     with Crossings() as crossings:
-        results = learner.step(upload(batch, learner.device), 1e-3)
+        results = learner.step(learner.prepare(batch), 1e-3)
     assert crossings.found == [("aten._to_copy.default", torch.uint8)]
     state = [t for t in tree_leaves((results, learner.state_dict())) if isinstance(t, torch.Tensor)]
     assert {tensor.device.type for tensor in state} == {"meta"}
@@ -87,7 +90,7 @@ def test_a_cuda_step_never_synchronises(job):
     learner.update(batch, 1e-3)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        errors, _, _ = learner.step(upload(batch, learner.device), 1e-3)
+        errors, _, _ = learner.step(learner.prepare(batch), 1e-3)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert errors.isfinite().all()

@@ -171,7 +171,9 @@ def test_bfloat16_stays_close_to_float32():
 
 
 def explore(epsilon, hold_zipf, actions):
-    explorer = EpsilonGreedy(lambda obs: [-1], actions, lambda step: epsilon, hold_zipf, 1, seed=0)
+    explorer = EpsilonGreedy(
+        lambda obs, masks: [-1], actions, lambda step: epsilon, hold_zipf, 1, seed=0
+    )
     return np.array([explorer.act([None], step)[0] for step in range(40_000)])
 
 

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import psutil
 import yaml
-from helpers import ROOT, TINY, final_state, finish, start, train, wait_until
+from helpers import ROOT, TINY, composer, final_state, finish, start, train, wait_until
 
-from per_dqn.compose import Composer
 from per_dqn.run.folder import RunFolder
 
 
@@ -39,7 +38,7 @@ def test_the_optuna_example_searches_alpha_beta_and_the_learning_rate(cli):
 
 
 def test_the_slurm_example_composes():
-    launcher = Composer("slurm").config([]).hydra.launcher
+    launcher = composer("slurm").app.compose([]).hydra.launcher
     assert launcher._target_.endswith("SlurmLauncher")
     assert launcher.max_num_timeout > 0
 

@@ -11,7 +11,6 @@ import torch
 from helpers import ROOT, TINY, events, finish, learner_for, plain, start, wait_until
 
 import per_dqn
-from per_dqn.compose import Composer
 from per_dqn.distributed import wire
 from per_dqn.distributed.actor import epsilon_of
 from per_dqn.run.folder import RunFolder
@@ -83,14 +82,6 @@ def test_without_torchrun_it_says_how_to_start(cli):
     code, _, err = cli("env=CartPole-v1", command="apex")
     assert code == 2
     assert "torchrun --nproc-per-node 3" in err
-
-
-@pytest.mark.parametrize(
-    ("job", "steps"), [("seed=0", 200_000), ("steps=3e3", 3000), ("env=Acrobot-v1", 100_000)]
-)
-def test_a_preset_may_choose_its_own_length_for_apex(job, steps):
-    assert Composer(under_apex=True).settings([job]).steps == steps
-    assert Composer().settings([]).steps == 50_000
 
 
 def test_the_actors_epsilons():

@@ -4,10 +4,12 @@ from gymnasium import spaces
 from helpers import settings_for, task_for
 from toys import ACTIONS, OBSERVATIONS
 
-from per_dqn import build
+from per_dqn.agents import DQN
+from per_dqn.envs.actions import actions_for
 from per_dqn.envs.arcade import LIFE_LOST
+from per_dqn.envs.episodes import Episodes
 from per_dqn.envs.make import make_env
-from per_dqn.envs.spaces import actions_for, observations_for
+from per_dqn.envs.observations import observations_for
 
 
 def test_discrete_parts_become_one_hot():
@@ -63,7 +65,7 @@ def test_the_atari_protocol_and_network():
         assert env.unwrapped.ale.getFloat("repeat_action_probability") == 0.25
     assert (obs.shape, obs.dtype) == ((4, 84, 84), np.uint8)
     assert after["episode_frame_number"] - before["episode_frame_number"] == 4
-    policy = build.build_policy(settings, task_for(settings))
+    policy = DQN.build_policy(settings, task_for(settings))
     assert sum(weights.numel() for weights in policy.parameters()) == 1_687_206
 
 
@@ -81,7 +83,7 @@ def test_a_lost_life_is_marked_and_the_game_goes_on():
 def test_an_episode_is_restored_in_its_middle(env):
     settings, rng = settings_for(f"env={env}"), np.random.default_rng(0)
     task = task_for(settings)
-    original, restored = (task.episodes(make_env(settings), seed) for seed in (0, 1))
+    original, restored = (Episodes(make_env(settings), task, seed) for seed in (0, 1))
 
     def play(episodes, actions):
         seen = []

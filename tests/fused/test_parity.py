@@ -9,10 +9,11 @@ from helpers import ROOT, finish, learner_for, random_batch, settings_for, start
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from per_dqn import build
 from per_dqn.agents import losses
 from per_dqn.errors import NonFiniteError, SettingsError
-from per_dqn.fused.learner import fuse
+from per_dqn.experiment import build
+from per_dqn.experiment.backend import choose_backend
+from per_dqn.fused.guard import fuse
 
 SWITCHES = [
     ["agent.double=true", "agent.double=false"],
@@ -28,7 +29,8 @@ SWITCHES = [
 def assert_same_learning(job, updates):
     # Adam's first steps amplify rounding wherever a gradient is about as small as its eps.
     job += " agent.adam_eps=1e-4 backend=torch"
-    specification, fused = learner_for(job), fuse(learner_for(job))
+    specification, fused = learner_for(job), learner_for(job)
+    fuse(fused)
     rng = np.random.default_rng(0)
     for update in range(updates):
         batch, lr = random_batch(job, rng), 1e-3 * (1 - update / updates)
@@ -86,7 +88,8 @@ def test_the_narrow_tiles_of_other_processors(tmp_path):
 )
 def test_auto_falls_back_and_an_explicit_backend_is_an_error(job, reason):
     auto = settings_for(job)
-    learner, why = build.build_learner(auto, task_for(auto), torch.device("cpu"))
+    learner = build.build_learner(auto, task_for(auto), torch.device("cpu"))
+    why = choose_backend(auto, learner)
     assert learner.backend == "torch"
     assert reason in why
     with pytest.raises(SettingsError, match=f"backend=fused can't run this job: .*{reason}"):

@@ -12,7 +12,7 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from naive import SCHEMES, NaiveBuffer
+from naive_replay import SCHEMES, NaiveBuffer
 
 from per_dqn.replay import PrioritizedReplayBuffer
 

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
+from helpers import settings_for
 from toys import Counting
 
 from per_dqn.agents.exploration import EpsilonGreedy
-from per_dqn.build import Task
 from per_dqn.envs.arcade import LIFE_LOST
-from per_dqn.envs.spaces import actions_for, observations_for
+from per_dqn.envs.episodes import Episodes
+from per_dqn.envs.task import Task
 from per_dqn.replay import FrameStorage, PrioritizedReplayBuffer, Uniform
 from per_dqn.replay.n_step import NStepWindow
 from per_dqn.training.collector import Collector
@@ -13,17 +14,18 @@ from per_dqn.training.collector import Collector
 
 def collect(envs, steps, n=1, gamma=0.5, storage=None, clip_rewards=False):
     """Every stored transition, in order, and the finished episodes."""
-    task = Task(observations_for(envs[0].observation_space), actions_for(envs[0].action_space))
+    settings = settings_for(f"preprocess.clip_rewards={clip_rewards} agent.cut_returns=false")
+    task = Task.of(settings, envs[0].observation_space, envs[0].action_space)
     buffer = PrioritizedReplayBuffer(100, Uniform(), storage=storage)
     collector = Collector(
-        [task.episodes(env, 0) for env in envs],
+        settings,
+        [Episodes(env, task, 0) for env in envs],
         [NStepWindow(n, gamma, buffer.add) for _ in envs],
         EpsilonGreedy(None, 2, lambda step: 1.0, None, len(envs), 0),
-        clip_rewards,
     )
     for step in range(1, steps + 1):
         collector.step(step)
-    return buffer.sample(len(buffer)), collector.finished
+    return buffer.sample(len(buffer)), [episode[:3] for episode in collector.finished]
 
 
 @pytest.mark.parametrize(("shape", "storage"), [((1,), None), ((2, 8, 8), FrameStorage())])
@@ -59,7 +61,7 @@ def test_n_step_returns_in_mid_episode():
 
 def test_rewards_are_clipped_for_learning_only():
     batch, finished = collect([Counting(3)], steps=3, clip_rewards=True)
-    assert (batch.reward.tolist(), finished[0].score) == ([1, 1, 1], 7)
+    assert (batch.reward.tolist(), finished[0][1]) == ([1, 1, 1], 7)
 
 
 def test_a_lost_life_ends_the_return_but_not_the_game():

@@ -1,0 +1,3 @@
+# @package _global_
+agent:
+  epsilon_end: 0.0

@@ -1,0 +1,3 @@
+# @package _global_
+agent:
+  n_step: 3

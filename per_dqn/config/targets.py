@@ -1,0 +1,69 @@
+"""Classes and functions that a config names through `_target_`."""
+
+import inspect
+import pkgutil
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from per_dqn.config.settings import Pluggable
+from per_dqn.config.validation import unknown_key
+from per_dqn.errors import SettingsError
+
+
+def locate(key: str, target: str, base: type, or_function: bool = False) -> Any:
+    """A subclass of `base`, so that a stored config can't have just anything called.
+
+    Where a function will do, it is one written in Python outside the standard library.
+    """
+    try:
+        found = pkgutil.resolve_name(target)
+    except (ModuleNotFoundError, AttributeError, ValueError) as error:
+        raise SettingsError(f"{key}={target} can't be imported: {error}") from None
+    if isinstance(found, type) and issubclass(found, base):
+        return found
+    if or_function and inspect.isfunction(found) and not _is_standard(found):
+        return found
+    kinds = f"a class that is a {base.__name__}{', or a function of yours' * or_function}"
+    raise SettingsError(f"{key}={target} must be {kinds}; see the docs")
+
+
+def constructor(
+    section: str,
+    settings: Pluggable,
+    base: type,
+    offered: Mapping[str, Any] | None = None,
+    required: Iterable[str] = (),
+    or_function: bool = False,
+) -> Callable[..., Any]:
+    """The named class, bound to its options.
+
+    It gets those of `offered` that its signature accepts. It must take `required`, and every key
+    that the user added to the section.
+    """
+    key = f"{section}._target_"
+    found = locate(key, settings.target, base, or_function)
+    signature = inspect.signature(found)
+    parameters = signature.parameters
+    inherited = inspect.getattr_static(found, "__init__") is inspect.getattr_static(
+        base, "__init__"
+    )
+    takes_any = not inherited and any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    added = settings.model_extra or {}
+    for name in (*added, *required):
+        if name not in parameters and not takes_any:
+            raise SettingsError(unknown_key(f"{section}.{name}"))
+    options = {k: v for k, v in (offered or {}).items() if takes_any or k in parameters} | added
+
+    def construct(*arguments: Any) -> Any:
+        try:
+            signature.bind(*arguments, **options)
+        except TypeError as error:
+            raise SettingsError(f"{key}={settings.target} can't be built: {error}") from None
+        return found(*arguments, **options)
+
+    return construct
+
+
+def _is_standard(function: Callable[..., Any]) -> bool:
+    return function.__module__.partition(".")[0] in sys.stdlib_module_names

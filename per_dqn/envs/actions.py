@@ -1,0 +1,119 @@
+"""From an agent's actions to the environment's own, and from the environment's masks."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from per_dqn.envs.spaces import one_line, shown
+from per_dqn.errors import SettingsError
+
+MOST_COMBINATIONS = 4096  # Each is an output of the network, and needs trying.
+_UNBOUNDED = 1e12  # Some environments write a huge number where they mean infinity.
+
+
+class DiscreteActions:
+    """Agents number actions from 0."""
+
+    kind = "discrete"
+    blank = np.zeros((), np.int64)
+
+    def __init__(self, space: spaces.Discrete) -> None:
+        self.space, self.size, self.start = space, int(space.n), int(space.start)
+
+    def decode(self, action: Any) -> Any:
+        return int(action) + self.start
+
+    def legal(self, mask: Any) -> np.ndarray:
+        """One new boolean for each action."""
+        return _booleans(mask, self.size)
+
+
+class ProductActions:
+    """`MultiDiscrete` and `MultiBinary`: an agent's action is the number of a row of `table`."""
+
+    kind = "discrete"
+    blank = np.zeros((), np.int64)
+
+    def __init__(self, space: spaces.MultiDiscrete | spaces.MultiBinary) -> None:
+        binary = isinstance(space, spaces.MultiBinary)
+        counts, start = (np.full(space.shape, 2), 0) if binary else (space.nvec, space.start)  # type: ignore[union-attr]
+        self.space, self._counts = space, tuple(counts.ravel().tolist())
+        self.size = math.prod(self._counts)
+        if self.size > MOST_COMBINATIONS:
+            size = f"{self.size:,}" if self.size < 10**15 else f"10^{math.log10(self.size):.0f}"
+            raise SettingsError(
+                f"the action space {one_line(space)} has {size} combinations, and the limit is "
+                f"{MOST_COMBINATIONS:,}; choose one part per step, or make the actions a Box"
+            )
+        digits = np.array(list(np.ndindex(self._counts))).reshape(-1, *space.shape)
+        self.table = (digits + start).astype(space.dtype)
+
+    def decode(self, action: Any) -> Any:
+        return self.table[int(action)].copy()
+
+    def legal(self, mask: Any) -> np.ndarray:
+        """From a mask for each part, apart or joined, or from one over the combinations."""
+        counts = self._counts
+        apart = isinstance(mask, tuple | list) and tuple(map(np.size, mask)) == counts
+        if not apart and np.shape(mask) != counts and np.size(mask) == sum(counts):
+            mask, apart = np.split(np.ravel(mask), np.cumsum(counts)[:-1]), True
+        if not apart:
+            return _booleans(np.ravel(mask), self.size, f", or {sum(counts)} for the parts joined")
+        parts = [_booleans(part, count) for part, count in zip(mask, counts, strict=True)]
+        return functools.reduce(np.logical_and.outer, parts).ravel()
+
+
+class ContinuousActions:
+    """Agents act in [-1, 1], in one dimension."""
+
+    kind = "continuous"
+
+    def __init__(self, space: spaces.Box) -> None:
+        self.space, self.size = space, math.prod(space.shape)
+        self.blank = np.zeros(self.size, np.float32)
+        self.centre, self.reach = space.high / 2 + space.low / 2, space.high / 2 - space.low / 2
+
+    def decode(self, action: np.ndarray) -> np.ndarray:
+        scaled = self.centre + self.reach * action.reshape(self.space.shape)
+        return np.clip(scaled, self.space.low, self.space.high).astype(self.space.dtype)
+
+
+Actions = DiscreteActions | ProductActions | ContinuousActions
+
+
+def actions_for(space: spaces.Space) -> Actions:
+    if isinstance(space, spaces.Discrete):
+        return DiscreteActions(space)
+    if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
+        return ProductActions(space)
+    if isinstance(space, spaces.Box) and space.low.dtype.kind == "f":
+        return ContinuousActions(space)
+    raise SettingsError(
+        f"no agent serves the action space {one_line(space)}; wrap the environment so that its "
+        "actions are Discrete, MultiDiscrete, MultiBinary, or a bounded Box of floats"
+    )
+
+
+def check_bounded(space: spaces.Space) -> None:
+    if not isinstance(space, spaces.Box) or space.low.dtype.kind != "f":
+        return
+    reach = float(max(abs(space.low).max(), abs(space.high).max()))
+    if reach >= min(_UNBOUNDED, float(np.finfo(space.low.dtype).max)):
+        raise SettingsError(
+            f"the action space {one_line(space)} is unbounded, or as good as; declare a bounded "
+            "Box with the range of actions that make sense"
+        )
+
+
+def _booleans(mask: Any, size: int, other_sizes: str = "") -> np.ndarray:
+    array = np.asarray(mask)
+    if array.size != size or array.dtype.kind not in "biuf":
+        raise ValueError(f"the action mask needs {size} entries{other_sizes}: got {shown(mask)}")
+    legal = array.astype(bool)
+    # A mask of 0 and -inf, made for adding to logits, would read as its own opposite.
+    if array.dtype.kind != "b" and legal.tolist() != array.tolist():
+        raise ValueError(f"the action mask must hold 1 for legal and else 0: got {shown(mask)}")
+    return legal if legal.ndim == 1 else legal.ravel()

@@ -1,0 +1,1 @@
+"""Settings in, a finished run out."""

@@ -1,0 +1,168 @@
+"""Lets the kernels stand in for a learner only where they do what its own code does.
+
+Three checks, cheapest first: the parts are exactly our classes; nothing in them has been patched;
+and whole updates, from one state and with the same noise, change the same things in the same way.
+The last one catches edits to the source.
+"""
+
+import inspect
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from per_dqn.agents import DQN, Head, Learner, TargetRule
+from per_dqn.agents.learner import Twin
+from per_dqn.agents.target_rules import Double
+from per_dqn.envs.observations import VectorObservations
+from per_dqn.errors import NonFiniteError
+from per_dqn.fused.learner import FusedDQN, NotFusable
+from per_dqn.replay import Batch
+
+__all__ = ["NotFusable", "fuse"]
+
+_SPECIFICATION = "per_dqn.agents.", "per_dqn.networks."
+_OWN_CODE = str(Path(__file__).parents[1]), str(Path(torch.__file__).parent)
+_TRIAL_RATE = 0.01
+_LATE = 10**6  # In case an edit takes effect only after a warm-up.
+
+
+def fuse(learner: Learner) -> None:
+    """Give the learner its twin, or raise `NotFusable`."""
+    twin = _twin_of(learner)
+    if patched := next(_patches(), None):
+        raise NotFusable(f"{patched} has been replaced")
+    # Rounding can flip a ReLU in one trial. A real difference shows in all of them.
+    if not any(_agree(learner, twin, seed) for seed in range(3)):
+        raise NotFusable("trial updates differ from the torch agent's, which may have been edited")
+    learner.twin = twin
+
+
+def _twin_of(learner: Learner) -> Twin:
+    if not isinstance(learner, DQN) or learner.settings.categorical:
+        raise NotFusable("the fused update covers DQN with scalar values only")
+    for part, known in (
+        (learner, [DQN]),
+        (learner.head, [Head]),
+        (learner.rule, [TargetRule, Double]),
+    ):
+        if type(part) not in known:
+            raise NotFusable(f"{type(part).__name__} is a class of your own, which runs on torch")
+    if learner.device.type != "cpu":
+        raise NotFusable("the fused update runs on the CPU only")
+    if not isinstance(learner.task.observations, VectorObservations):
+        raise NotFusable("the fused update does not take images")
+    if learner.task.masked:
+        raise NotFusable("the fused update does not take masks")
+    if learner.settings.priority != "error":
+        raise NotFusable("the fused update does not compute the reducible loss")
+    return FusedDQN(learner)
+
+
+def _patches() -> Iterator[str]:
+    """The names under which the specification holds code from elsewhere."""
+    modules = [module for name, module in [*sys.modules.items()] if name.startswith(_SPECIFICATION)]
+    for module in modules:
+        members = vars(module).values()
+        classes = [c for c in members if inspect.isclass(c) and c.__module__ == module.__name__]
+        owners: list[Any] = [module, *classes]
+        for owner in owners:
+            for name, value in vars(owner).items():
+                if not name.startswith("__") and _is_foreign(value):
+                    yield f"{owner.__name__}.{name}"
+
+
+def _is_foreign(value: Any) -> bool:
+    value = getattr(value, "__func__", value)
+    if type(value).__module__.startswith(("unittest.mock", "functools")):
+        return callable(value)
+    if not inspect.isfunction(value):
+        return False
+    if value.__module__ in sys.stdlib_module_names and not hasattr(value, "__wrapped__"):
+        return False
+    wrapper_is_known = value.__code__.co_filename.endswith("contextlib.py")
+    if not (wrapper_is_known or value.__code__.co_filename.startswith(_OWN_CODE)):
+        return True
+    return _is_foreign(getattr(value, "__wrapped__", None))
+
+
+def _agree(learner: Learner, twin: Twin, seed: int) -> bool:
+    tensors, saved = _tensors(learner), [tensor.clone() for tensor in _tensors(learner)]
+    counts = learner.updates, [adam.count for adam in learner.optimizers.values()]
+    report = learner.loss, learner.mean_value
+    outcomes = []
+    try:
+        for runner in None, twin:
+            learner.twin = runner
+            _restore(tensors, saved)
+            with torch.random.fork_rng(devices=[]):
+                torch.manual_seed(seed)
+                outcomes.append(_trial(learner, np.random.default_rng(seed)))
+    except NonFiniteError:
+        return False
+    finally:
+        learner.twin, learner.updates, (learner.loss, learner.mean_value) = None, counts[0], report
+        for adam, count in zip(learner.optimizers.values(), counts[1], strict=True):
+            adam.count = count
+        _restore(tensors, saved)
+    return all(_close(*pair) for pair in zip(*outcomes, strict=True))
+
+
+def _trial(learner: Learner, rng: np.random.Generator) -> list[np.ndarray]:
+    """What three updates return and change: a first one, and two around a late target update."""
+    tensors, period = _tensors(learner), learner.settings.target_every
+    # Online and target networks must differ, or a mix-up of the two would not show.
+    for weights in learner.networks.parameters():
+        weights.detach().mul_(torch.from_numpy(rng.uniform(0.5, 1.5, weights.shape)))
+    for tensor in learner.scaling.buffers():
+        tensor.copy_(torch.from_numpy(rng.uniform(0.5, 1.5, tensor.shape)))
+    for adam in learner.optimizers.values():
+        for square in adam.squares:
+            square.fill_(0.01)  # From 0, Adam would keep only the sign of each gradient.
+    outcome = []
+    for updates, size in (0, 1.0), (_LATE * period - 2, 30.0), (_LATE * period - 1, 1000.0):
+        learner.updates = updates
+        for adam in learner.optimizers.values():
+            adam.count = updates
+        batch, before = _made_up(learner, rng, size), [tensor.clone() for tensor in tensors]
+        errors = learner.update(batch, _TRIAL_RATE)
+        counts = [learner.updates, *(adam.count for adam in learner.optimizers.values())]
+        outcome += [errors, np.array([learner.loss]), np.array([learner.mean_value])]
+        outcome.append(np.array(counts) - updates)
+        outcome += [(new - old).numpy() for new, old in zip(tensors, before, strict=True)]
+    return [*outcome, np.array(learner.act(list(batch.obs[:8])))]
+
+
+def _made_up(learner: Learner, rng: np.random.Generator, size: float) -> Batch:
+    """Rewards of about `size`, and a third of the rows terminal."""
+    observations, rows = learner.task.observations, learner.settings.batch_size
+    shape = 2, rows, *observations.shape
+    drawn = (
+        rng.standard_normal(shape) if observations.dtype.kind == "f" else rng.random(shape) < 0.3
+    )
+    obs, next_obs = drawn.astype(observations.dtype)
+    discount, weights, span = rng.uniform(0.1, 1, (3, rows)).astype(np.float32)
+    discount[::3] = 0
+    reward = (rng.standard_normal(rows) * size).astype(np.float32)
+    action = rng.integers(learner.task.actions.size, size=rows)
+    batch = Batch(obs, action, reward, next_obs, discount, weights, np.arange(rows))
+    return batch.with_extras({"span": span})
+
+
+def _tensors(learner: Learner) -> list[Tensor]:
+    moments = [m for adam in learner.optimizers.values() for m in (*adam.means, *adam.squares)]
+    return [*learner.networks.state_dict().values(), *learner.scaling.buffers(), *moments]
+
+
+def _restore(tensors: list[Tensor], saved: list[Tensor]) -> None:
+    for tensor, value in zip(tensors, saved, strict=True):
+        tensor.copy_(value)
+
+
+def _close(expected: np.ndarray, found: np.ndarray) -> bool:
+    gap, size = np.linalg.norm(found - expected), np.linalg.norm(expected)
+    return bool(gap <= 2e-3 * size + 1e-6 * np.sqrt(expected.size))

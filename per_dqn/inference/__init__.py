@@ -1,0 +1,1 @@
+"""A policy apart from its run: loading, scoring and exporting it."""

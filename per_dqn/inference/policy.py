@@ -1,0 +1,131 @@
+"""A trained policy, apart from its run."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from per_dqn.agents import architecture
+from per_dqn.agents.exploration import Masks
+from per_dqn.agents.learner import agent_class, load_weights
+from per_dqn.config import validate
+from per_dqn.envs import masks
+from per_dqn.envs.spaces import rebuild, unbatched
+from per_dqn.envs.task import Task
+from per_dqn.errors import RunError, SettingsError
+from per_dqn.inference.graph import Decode, encoder
+from per_dqn.networks.greedy import Greedy, GreedyQ
+from per_dqn.networks.layers import set_noise
+from per_dqn.networks.scaling import Scaling
+from per_dqn.run.archive import read_archive
+from per_dqn.run.folder import RunFolder
+
+
+class Policy(nn.Module):
+    """Greedy actions for the environment's own observations.
+
+    `act` and `q_values` take one observation or a batch. Calling the module takes a batch as a
+    tensor, and is what the ONNX export holds; for `Tuple` and `Dict` spaces its rows are
+    `gymnasium.spaces.flatten(obs)`.
+    """
+
+    def __init__(self, greedy: Greedy, scaling: Scaling, task: Task, stacked: bool) -> None:
+        super().__init__()
+        self.task, self._stacked = task, stacked
+        self.observation_space, self.action_space = task.observations.space, task.actions.space
+        self.encode, self._unpack = (
+            encoder(task.observations),
+            architecture.unpacker(task.observations),
+        )
+        self.scaling, self.greedy = scaling, greedy
+        self.decode = Decode(task.actions)
+
+    def forward(self, obs: Tensor, mask: Tensor | None = None) -> Tensor:
+        legal = () if mask is None else (mask.bool(),)
+        return self.decode(self.greedy(self.scaling.observations(self.encode(obs)), *legal))
+
+    def act(self, obs: Any, mask: Any = None) -> Any:
+        """An action for `env.step`, or an array of them. `mask` is 1 for each legal action."""
+        batch = unbatched(self.observation_space, obs)
+        singles = [obs] if batch is None else batch
+        rows = [self.task.observations.encode(each) for each in singles]
+        legal = self._legal(singles, [mask] if batch is None and mask is not None else mask)
+        actions = [self.task.actions.decode(action) for action in self.choose(rows, legal)]
+        return actions[0] if batch is None else np.array(actions)
+
+    @torch.inference_mode()
+    def q_values(self, obs: Any) -> np.ndarray:
+        """Each action's discounted return, in the task's units: [actions] or [batch, actions]."""
+        if not isinstance(self.greedy, GreedyQ):
+            raise SettingsError("q_values is for DQN and Rainbow; this policy is an actor")
+        batch = unbatched(self.observation_space, obs)
+        encode = self.task.observations.encode
+        inputs = self._inputs([encode(each) for each in ([obs] if batch is None else batch)])
+        values = self.scaling.in_users_units(self.greedy.values(inputs), inputs).cpu().numpy()
+        return values[0] if batch is None else values
+
+    @torch.inference_mode()
+    def choose(self, rows: Sequence[np.ndarray], legal: Masks = None) -> list[Any]:
+        """`act` in the agent's terms: for observations as stored, its own actions."""
+        inputs = self._inputs(rows)
+        mask = () if legal is None else (torch.from_numpy(np.array(legal)).to(inputs.device),)
+        return list(self.greedy(inputs, *mask).cpu().numpy())
+
+    def _inputs(self, rows: Sequence[np.ndarray]) -> Tensor:
+        stored = torch.from_numpy(np.array(rows)).to(next(self.parameters()).device)
+        if not stored.isfinite().all():
+            raise ValueError("the observation is not finite")
+        return self.scaling.observations(self._unpack(stored) if self._unpack else stored)
+
+    def _legal(self, observations: Sequence[Any], given: Any) -> Masks:
+        if given is None and self.task.masked:
+            if masks.in_observations(self.observation_space):
+                given = [each[masks.MASK] for each in observations]
+                given = [stack[-1] for stack in given] if self._stacked else given
+            else:
+                warnings.warn(
+                    "this policy was trained with action_mask=true, and without mask= it may "
+                    "pick an illegal action",
+                    stacklevel=3,
+                )
+        if given is None:
+            return None
+        actions: Any = self.task.actions
+        if actions.kind != "discrete":
+            raise ValueError("a mask needs discrete actions")
+        if len(given) != len(observations) or not all(map(_is_sequence, given)):
+            raise ValueError(f"{len(observations)} observations need one mask each")
+        legal = [actions.legal(each) for each in given]
+        if not all(each.any() for each in legal):
+            raise ValueError("the mask leaves no legal action")
+        return legal
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple) or np.ndim(value) > 0
+
+
+def load_policy(run_dir: str | os.PathLike[str], which: str = "best") -> Policy:
+    """The run's `"best"` or `"last"` policy, on the CPU. It needs no environment."""
+    if which not in ("best", "last"):
+        raise SettingsError(f'which must be "best" or "last", got {which!r}')
+    folder = RunFolder(os.fspath(run_dir))
+    path = folder.policy_file(which)
+    if not path.is_file():
+        folder.read_settings()
+        first = "evaluation" if which == "best" else "checkpoint"
+        raise RunError(f"{folder.path} has no {which} policy before its first {first}")
+    with read_archive(path) as stored, torch.random.fork_rng(devices=[]):
+        settings = validate(stored["settings"])
+        observed, acted = rebuild(stored["observation_space"]), rebuild(stored["action_space"])
+        task = Task.of(settings, observed, acted)
+        greedy = agent_class(settings).build_policy(settings, task)
+        scaling = architecture.scaling(settings, task)
+        load_weights(greedy, stored["weights"])
+        load_weights(scaling, stored.get("scaling", {}))
+    set_noise(greedy, False)
+    return Policy(greedy, scaling, task, settings.preprocess.frame_stack > 1).eval()

@@ -1,0 +1,43 @@
+"""What the buffer makes of its arguments, and how it refuses them."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def vector(name: str, values: Any) -> np.ndarray:
+    if type(values) is not np.ndarray and hasattr(values, "detach"):
+        values = values.detach().double()  # A tensor may have a gradient, or half precision.
+    array = np.asarray(values, np.float64)
+    if array.ndim != 1:
+        raise ValueError(f"{name} must be one-dimensional, got shape {array.shape}")
+    return array
+
+
+def ids(values: Any) -> np.ndarray:
+    given = np.asarray(values)
+    if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
+        raise ValueError(f"ids must be integers in one dimension, got {given.dtype} {given.shape}")
+    return given.astype(np.int64)
+
+
+def number(name: str, value: Any) -> float:
+    if np.ndim(value):
+        raise ValueError(f"{name} must be one number, got shape {np.shape(value)}")
+    return float(value)
+
+
+def count(name: str, value: Any) -> int:
+    whole = int(value) if isinstance(value, float) and value.is_integer() else value
+    if not hasattr(whole, "__index__") or whole < 1:
+        raise ValueError(f"{name} must be a whole number of at least 1, got {value!r}")
+    return operator.index(whole)
+
+
+def bad_reward_or_discount(reward: float, discount: float) -> ValueError:
+    if not 0.0 <= discount <= 1.0:
+        return ValueError(f"discount must be within 0 to 1, got {discount}")
+    return ValueError(f"reward must be finite as a float32, got {reward}")

@@ -1,0 +1,52 @@
+"""More to remember about a transition, declared once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+class Field:
+    """Storage, checkpoints, the upload and Ape-X's wire all follow from this declaration.
+
+    An agent finds the column on its batch, under `name`.
+    """
+
+    name: str
+    shape: tuple[int, ...] = ()
+    dtype: Any = np.float32
+
+    def read(self, env: Any) -> Any:
+        """The value for the step that `env` has just made. It has `info`, `obs` and `length`."""
+        raise NotImplementedError
+
+    def over(self, values: Sequence[Any], gamma: float) -> Any:
+        """The value for an n-step transition, from those of its steps."""
+        return values[0]
+
+
+class NextMask(Field):
+    """The legal actions in the state that the target bootstraps from."""
+
+    name, dtype = "next_mask", np.bool_
+
+    def __init__(self, actions: int) -> None:
+        self.shape = (actions,)
+
+    def read(self, env: Any) -> Any:
+        return env.mask
+
+    def over(self, values: Sequence[Any], gamma: float) -> Any:
+        return values[-1]
+
+
+class Span(Field):
+    """The sum of the discounts on a transition's rewards: what a reward of 1 a step comes to."""
+
+    name = "span"
+
+    def read(self, env: Any) -> Any:
+        return 1.0
+
+    def over(self, values: Sequence[Any], gamma: float) -> Any:
+        return len(values) if gamma == 1 else (1 - gamma ** len(values)) / (1 - gamma)

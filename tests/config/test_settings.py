@@ -1,0 +1,202 @@
+import re
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import yaml
+from helpers import TINY, composer, settings_for, task_for, train
+
+from per_dqn.config.settings import flatten
+from per_dqn.config.validation import described_keys
+from per_dqn.errors import SettingsError
+from per_dqn.experiment import build
+
+REFUSALS = {
+    "alpha=1.5": "alpha=1.5.*within 0 to 1",
+    "alpha=nan": "alpha=nan",
+    "alpha=0,6": "decimal point",
+    "beta=-0.1": "beta",
+    "agent.lr=inf": "agent.lr.*finite",
+    "agent.gamma=2": "agent.gamma",
+    "agent.v_min=500": "v_min",
+    "steps=0": "steps",
+    "steps=1.5": "steps",
+    "steps=true": "steps",
+    "steps=${nothing}": "nothing",
+    "seed=-1": "seed",
+    "network.hidden=[64,0]": "network.hidden",
+    "network.hidden=64": "network.hidden",
+    "replay.eps=-1": "replay.eps",
+    "replay.eps=null": "replay.eps",
+    "aplha=0.5": "did you mean alpha",
+    "+aplha=0.5": "did you mean alpha",
+    "lr=0.1": "did you mean agent.lr",
+    "+agent.gama=0.5": "did you mean agent.gamma",
+    "+replay.capacty=5": "did you mean replay.capacity",
+    "+network.hiden=[5]": "did you mean network.hidden",
+    "agent.policy_delay=3": "does not apply to the chosen agent",
+    "replay=rank replay.clip=1": "does not apply to the chosen replay",
+    "replay=rank +replay.clip=1": "does not apply to the chosen replay",
+    "env_kwargs.g=1": r"\+env_kwargs.g",
+    "+env_kwargs.nope=1": "nope",
+    "replay=ranked": "choose from lap, proportional, rank",
+    "agent=ppo": "choose from auto, ddpg",
+    "backend=jax": "backend",
+    "CartPole-v1": "KEY=VALUE",
+    "--alpha 0.5": "--alpha",
+    "env=": "env=",
+    "env=Cartpole-v1": "did you mean CartPole-v1",
+    "env=LunarLander-v2": "use env=LunarLander-v3",
+    "env=ALE/Pnog-v5": "did you mean ALE/Pong-v5",
+    "env=nowhere:Thing-v0": "no module nowhere",
+    "agent=sac": "can't serve.*use agent=dqn",
+    "env=Pendulum-v1 agent=dqn": "can't serve.*use agent=sac",
+    "env=toys:Spaces-v0 +env_kwargs.action=tuple": "no agent serves.*Tuple",
+    "env=toys:Spaces-v0 +env_kwargs.action=many": "8,192 combinations, and the limit is 4,096",
+    "env=toys:Spaces-v0 +env_kwargs.action=largest": "unbounded.*bounded Box",
+    "env=toys:Spaces-v0 +env_kwargs.action=unbounded": "bounded Box",
+    "env=toys:Spaces-v0 +env_kwargs.obs=sequence": "does not flatten",
+    "env=MinAtar/Breakout-v0 network.conv=[[8,11,1]]": "does not fit",
+    "device=tpu": "device=tpu",
+    "device=cuda:99": "device=cuda:99 is not there",
+    "replay.capacity=1e12": r"needs [\d,.]+ GB, but this machine has [\d,.]+ GB",
+    "network.hidden=[1e6,1e6]": r"network.hidden.*needs [\d,.]+ GB",
+    "backend=fused network._target_=toys.Normalised": "backend=fused can't",
+    "train.precision=bfloat16": "image observations",
+    "network._target_=toys.Missing": "can't be imported",
+    "network._target_=toys.WrongSize": r"must map \(2, 4\) to \(2, 2\)",
+    "network._target_=toys.PlainStack agent=rainbow": "no noisy layers",
+    "replay._target_=toys.PlainStack": "Scheme",
+    "agent.noisy=no": "true or false",
+    "agent.v_max=1e39": "agent.v_max",
+    "threads=1e10": "threads",
+    "env=null": "env=NAME",
+    "~agent": "agent=NAME",
+    "under_apex=true": "start scripts/apex.py",
+    "family=minatr": "follows from the environment",
+    "atari.noop_max=3": "Atari",
+    "network.conv=[[4,3,1]]": "for images",
+    "env=Pendulum-v1 network.dueling=true": "dueling",
+    "+env_kwargs.max_episode_steps=0": "max_episode_steps",
+    "run_dir=" + "x" * 300: "too long",
+    "resume=nowhere": "holds no run",
+    "--config-name nothing": "nothing",
+    "--config-dir nowhere": "not a folder",
+}
+
+
+@pytest.mark.parametrize(("arguments", "message"), REFUSALS.items(), ids=REFUSALS)
+def test_a_bad_setting_gets_one_line_and_no_folder(cli, arguments, message):
+    code, _, err = cli(*arguments.split())
+    assert code == 2
+    assert re.fullmatch(f"error: .*{message}.*\n", err)
+    assert not list(Path().iterdir())
+
+
+def test_a_used_run_dir_is_refused():
+    train(run_dir="run")
+    with pytest.raises(SettingsError, match="already holds a run"):
+        train(run_dir="run")
+
+
+@pytest.mark.parametrize(
+    ("env", "module", "extra"),
+    [
+        ("LunarLander-v3", "Box2D", "box2d"),
+        ("ALE/Pong-v5", "ale_py", "atari"),
+        ("MinAtar/Freeway-v0", "minatar.gym", "minatar"),
+    ],
+)
+def test_a_missing_extra_gives_the_install_command(cli, monkeypatch, env, module, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    monkeypatch.delitem(gym.registry, "MinAtar/Freeway-v0", raising=False)
+    code, _, err = cli(f"env={env}")
+    assert code == 2
+    assert f"pip install 'per-dqn[{extra}]'" in err
+
+
+def test_counts_in_any_notation():
+    settings = settings_for("steps=1e5 replay.capacity=20_000 eval.every=2.5e3")
+    assert (settings.steps, settings.replay.capacity, settings.eval.every) == (
+        100_000,
+        20_000,
+        2500,
+    )
+
+
+def test_help_explains_every_key(cli):
+    keys = flatten(settings_for("seed=0").as_dict()).keys() - {
+        "agent.name",
+        "agent.kind",
+        "replay.name",
+    }
+    assert keys <= dict(described_keys()).keys()
+    assert all(f"  {key} " in cli("--help")[1] for key in keys)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_users_yaml_however_it_was_saved(cli, encoding, newline):
+    files = {
+        "env/Taxi-v4.yaml": "# @package _global_\n# größer, 大きい\nagent:\n  lr: 0.123\n",
+        "mine.yaml": "defaults:\n  - train\n  - _self_\nenv: Taxi\nsteps: 1e3  # é\n",
+    }
+    for name, text in files.items():
+        path = Path("мои configs (1)", name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding=encoding, newline=newline)
+    code, out, err = cli("--config-dir", "мои configs (1)", "--config-name", "mine", "--cfg", "job")
+    assert code == 0, err
+    found = yaml.safe_load(out)
+    assert (found["env"], found["steps"], found["agent"]["lr"]) == ("Taxi-v4", 1000, 0.123)
+    assert composer("mine", "мои configs (1)").settings(["env=Acrobot-v1"]).env == "Acrobot-v1"
+
+
+@pytest.mark.parametrize(
+    "content", [b"steps: [1", "steps: 5".encode("utf-16"), b"steps: 5", b"- 1"]
+)
+def test_a_broken_yaml_gets_one_line(cli, content):
+    Path("mine.yaml").write_bytes(content)
+    code, _, err = cli("--config-dir", ".", "--config-name", "mine")
+    assert (code, err.count("\n")) == (2, 1)
+
+
+@pytest.mark.parametrize("content", ["", "env: Acrobot-v1\nalpha: 0.7\n"])
+@pytest.mark.parametrize("overrides", [[], ["env=Acrobot-v1"]])
+def test_a_config_without_defaults_is_told_the_missing_line(cli, content, overrides):
+    command = "--config-dir", ".", "--config-name", "mine", "--cfg", "job", *overrides
+    Path("mine.yaml").write_text(content)
+    code, _, err = cli(*command)
+    assert code == 2
+    Path("mine.yaml").write_text(err.partition("the line: ")[2] + content)
+    assert cli(*command)[0] == 0
+
+
+def test_one_bad_job_does_not_cost_the_sweep(cli):
+    code, out, err = cli("-m", *TINY.split(), "alpha=0,6", "replay=bogus,rank", "run_dir=sweep")
+    assert code == 1
+    assert "alpha=6" in err
+    assert "write 0.6" in err
+    assert [path.parent.name for path in Path("sweep").glob("*/summary.json")] == [
+        "001-alpha=0,replay=rank"
+    ]
+    assert "final return" in out
+
+
+def test_an_environment_that_raises_as_it_is_made_does_not_cost_the_sweep(cli):
+    code, _, err = cli("-m", *TINY.split(), "env=toys:Spaces-v0", "+env_kwargs.obs=nope,box")
+    assert code == 1
+    assert "KeyError: 'nope'" in err
+    assert len(list(Path("runs").glob("*/*/summary.json"))) == 1
+
+
+def test_python_values_become_overrides():
+    settings = {"network": {"hidden": np.array([5])}, "env_kwargs": {"max_episode_steps": 3.0}}
+    assert train(**settings).final_return == 3
+
+
+def test_a_scheme_with_keyword_arguments_gets_alpha():
+    settings = settings_for("replay._target_=toys.Wrapped alpha=0.1")
+    assert build.build_replay(settings, task_for(settings)).scheme.alpha == 0.1

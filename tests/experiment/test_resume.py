@@ -1,0 +1,244 @@
+import errno
+import itertools
+import json
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+import yaml
+from helpers import ROOT, TINY, events, final_state, finish, flip_a_byte, start, train, wait_until
+
+import per_dqn
+from per_dqn.run import archive
+from per_dqn.run.folder import RunFolder
+from per_dqn.training.evaluation import evaluate
+
+SAVING = "checkpoint.every=101 eval.every=100"
+# The job, and the step at which it is killed. Checkpoints fall in mid-round and mid-episode.
+KILLS = [
+    *(
+        (f"backend={backend} num_envs=3 replay={replay}", moment)
+        for backend, moment in [("fused", "writing"), ("torch", 260)]
+        for replay in ("proportional", "rank", "uniform", "lap")
+    ),
+    ("backend=fused replay.uniform_mix=0.3 replay.update_every=7 agent.hold_zipf=2", 260),
+    ("backend=torch replay.uniform_mix=0.3 replay.update_every=7 replay=rank", "writing"),
+    ("replay=relo network._target_=toys.Normalised", "writing"),
+    ("replay=rank replay.capacity=60", 260),
+    ("seed=5", 90),  # Before the first checkpoint.
+    ("env=LunarLander-v3 backend=fused", 260),
+    ("env=LunarLander-v3 backend=torch num_envs=2", "writing"),
+    ("agent=rainbow", 260),
+    ("env=Pendulum-v1 agent=sac num_envs=2", 260),
+    ("env=Pendulum-v1 agent=td3 replay=rank", "writing"),
+    ("env=MinAtar/Breakout-v0", 260),
+    ("env=ALE/Breakout-v5 network.conv=[[4,8,8]] threads=1 eval.every=0", 260),
+]
+
+
+def curves_of(run_dir):
+    """Those that do not depend on the clock, or on updates from before a checkpoint."""
+    tags = "train/episode_return", "eval/return", "replay/beta", "train/epsilon", "train/loss"
+    return {tag: points for tag, points in events(run_dir).items() if tag in tags}
+
+
+@pytest.mark.parametrize("share", range(3))
+def test_killed_runs_resume_bit_for_bit(share):
+    jobs = [(f"killed-{i}", f"{TINY} {SAVING} {job}", at) for i, (job, at) in enumerate(KILLS)][
+        share::3
+    ]
+    code, output = finish(start(Path(__file__).with_name("killer.py"), json.dumps(jobs)))
+    assert code == 0, output
+    for run_dir, job, moment in jobs:
+        assert bool(list(Path(run_dir).glob("checkpoints/*.partial"))) == (moment == "writing")
+        resumed, whole = per_dqn.train(resume=run_dir, quiet=True), train(job)
+        assert final_state(run_dir) == final_state(whole.run_dir), job
+        assert curves_of(run_dir) == curves_of(whole.run_dir), job
+        assert (resumed.final_return, resumed.best_return) == (
+            whole.final_return,
+            whole.best_return,
+        )
+        assert len(list(Path(run_dir, "checkpoints").iterdir())) == 2
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_and_prints_the_way_back(number, cli):
+    job = "steps=1e9 eval.every=0 log.every=100 checkpoint.every=0"
+    process = start(ROOT / "train.py", *job.split(), "run_dir=my run")
+    metrics = Path("my run/metrics.csv")
+    wait_until(lambda: metrics.exists() and "train/loss" in metrics.read_text(), process)
+    code, _, err = cli("resume=my run")
+    assert (code, err) == (1, "error: my run is in use by another process\n")
+    process.send_signal(number)
+    code, output = finish(process)
+    assert code == 128 + number
+    assert f"Saved at step {final_state('my run')['step']:,}" in output
+    assert "train.py resume='my run'" in output
+    assert "Traceback" not in output
+
+
+@pytest.mark.parametrize(
+    ("evaluation", "handler", "raised"),
+    [
+        (1, signal.default_int_handler, KeyboardInterrupt),
+        (3, signal.default_int_handler, KeyboardInterrupt),
+        (2, signal.SIG_IGN, SystemExit),  # What a shell's background job inherits.
+    ],
+)
+def test_ctrl_c_breaks_off_an_evaluation_and_resuming_makes_up_for_it(
+    evaluation, handler, raised, monkeypatch, request
+):
+    inherited = signal.signal(signal.SIGINT, handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+    count = itertools.count(1)
+
+    def interrupted(*arguments):
+        if next(count) == evaluation:
+            signal.raise_signal(signal.SIGINT)
+        return evaluate(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("per_dqn.training.evaluation.evaluate", interrupted)
+        with pytest.raises(raised):
+            train(SAVING, run_dir="run")
+    assert len(events("run").get("eval/return", [])) == evaluation - 1
+    per_dqn.train(resume="run")
+    assert curves_of("run") == curves_of(train(SAVING).run_dir)
+
+
+def test_a_thousand_steps_and_a_thousand_more_in_a_new_process():
+    whole = train("steps=2000")
+    train("steps=1000 train.horizon=2000", run_dir="halves")
+    code, output = finish(start(ROOT / "train.py", "resume=halves", "steps=2e3"))
+    assert code == 0, output
+    assert final_state("halves") == final_state(whole.run_dir)
+    for tag in "train/epsilon", "replay/beta":
+        assert events("halves")[tag] == events(whole.run_dir)[tag]
+
+
+def test_extending_stretches_the_schedules_and_can_change_the_backend(cli):
+    train("backend=fused", run_dir="run")
+    code, out, _ = cli("resume=run", "steps=600", "backend=torch", "env=CartPole-v1", "agent=dqn")
+    assert code == 0
+    assert "schedules for beta, epsilon and the learning rate stretch" in out
+    beta = dict(events("run")["replay/beta"])
+    assert [beta[300], beta[400], beta[600]] == pytest.approx([1, 0.8, 1])
+    summary = RunFolder("run").read_summary()
+    assert (summary["backend"], summary["updates"]) == ("torch", 275)
+
+
+def test_a_finished_run_says_so(cli):
+    train(run_dir="run")
+    code, out, _ = cli("resume=run")
+    assert code == 0
+    assert "already finished" in out
+
+
+def test_a_run_killed_just_before_its_summary_gets_one():
+    run = train(run_dir="run")
+    Path("run/summary.json").unlink()
+    assert per_dqn.train(resume="run").summary == run.summary
+
+
+@pytest.mark.parametrize(
+    "override", ["alpha=0.1", "steps=100", "replay=rank", "agent.lr=1", "+env_kwargs.g=1", "nope=1"]
+)
+def test_an_override_that_cannot_apply_is_refused(cli, override):
+    train(run_dir="run")
+    before = Path("run/config.yaml").read_text()
+    code, _, err = cli("resume=run", override)
+    assert code == 2
+    assert override.lstrip("+").split("=")[0] in err
+    assert Path("run/config.yaml").read_text() == before
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_previous_one(cli):
+    expected = train(f"{SAVING} steps=400")
+    train(f"{SAVING} train.horizon=400", run_dir="run")
+    flip_a_byte(RunFolder("run").checkpoints()[-1])
+    code, out, err = cli("resume=run", "steps=400")
+    assert code == 0
+    assert "warning" in err
+    assert "damaged" in err
+    assert "from step 202" in out
+    assert final_state("run") == final_state(expected.run_dir)
+    assert curves_of("run") == curves_of(expected.run_dir)
+
+
+def test_with_no_sound_checkpoint_nothing_is_touched(cli):
+    train(SAVING, run_dir="run")
+    for path in RunFolder("run").checkpoints():
+        flip_a_byte(path)
+    before = {path: path.read_bytes() for path in Path("run").rglob("*.*") if path.name != ".lock"}
+    code, _, err = cli("resume=run", "steps=400")
+    assert code == 1
+    assert "no sound checkpoint" in err
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def test_a_run_whose_checkpoints_were_deleted_is_not_overwritten(cli):
+    run = train(run_dir="run")
+    shutil.rmtree("run/checkpoints")
+    code, _, err = cli("resume=run", "steps=400")
+    assert code == 1
+    assert "lost its checkpoints" in err
+    assert RunFolder("run").read_summary() == run.summary
+
+
+def test_a_mistyped_extension_can_be_taken_back():
+    edit_config(train(run_dir="run").run_dir, steps=10**9)
+    Path("run/summary.json").unlink()
+    assert per_dqn.train(resume="run", steps=400).summary["steps"] == 400
+
+
+def test_a_full_disk_leaves_the_last_good_checkpoint(cli, monkeypatch):
+    write_array = archive._write_array
+
+    def fill_up(value, zip_file):
+        if "step-000000000202" in zip_file.filename and zip_file.filelist:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write_array(value, zip_file)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(archive, "_write_array", fill_up)
+        code, _, err = cli(*f"{TINY} {SAVING} run_dir=run".split())
+    assert code == 1
+    assert err.endswith("No space left on device\n")
+    assert [path.name for path in Path("run/checkpoints").iterdir()] == ["step-000000000101.npz"]
+    assert final_state(per_dqn.train(resume="run").run_dir) == final_state(train(SAVING).run_dir)
+
+
+def test_an_environment_that_cannot_be_restored_starts_anew(cli):
+    train("env=toys:Unseedable-v0", run_dir="run")
+    code, _, err = cli("resume=run", "steps=400")
+    assert code == 0
+    assert "starts a new episode" in err
+    assert events("run")["train/episode_return"][-1] == (370, 70)
+
+
+def edit_config(run_dir, **changes):
+    path = Path(run_dir, "config.yaml")
+    path.write_text(yaml.safe_dump(yaml.safe_load(path.read_text()) | changes))
+
+
+def test_a_run_from_a_gpu_goes_on_without_one(cli):
+    edit_config(train(run_dir="run").run_dir, device="cuda:99")
+    code, _, err = cli("resume=run", "steps=400")
+    assert code == 0
+    assert "device=cuda:99" in err
+
+
+def test_a_newer_run_is_refused_by_name(cli):
+    edit_config(train(run_dir="run").run_dir, format=99, future_key=1)
+    code, _, err = cli("resume=run")
+    assert code == 1
+    assert "format 99" in err
+
+
+def test_a_stored_config_cannot_call_a_function(cli):
+    network = {"_target_": "os.mkdir", "hidden": [], "dueling": False, "conv": None}
+    edit_config(train(run_dir="run").run_dir, network=network)
+    code, _, err = cli("resume=run", "steps=400")
+    assert code == 2
+    assert "must be a class" in err
