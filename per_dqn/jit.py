@@ -26,7 +26,16 @@ _IMPORT = re.compile(r"^(?:from|import) (per_dqn[\w.]*)(?: import (\([^)]*|.*))?
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and keep the machine code on disk."""
-    compiled = numba.njit(**_OPTIONS)(function)
+    return _cached(function)
+
+
+def recorded(function: Function) -> Function:
+    """The same for a function that only a fused `Program` calls."""
+    return _cached(function, no_cpython_wrapper=True)
+
+
+def _cached(function: Function, **options: bool) -> Function:
+    compiled = numba.njit(**_OPTIONS, **options)(function)
     with contextlib.suppress(RuntimeError):  # No cache folder is writable.
         compiled.enable_caching()
         # Numba stamps its cache with the kernel's own file, and so misses edits to what it calls.
@@ -68,13 +77,16 @@ def prefetch(_typing: Any, array: Any, offset: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         data = context.make_array(signature.args[0])(context, builder, args[0]).data
-        address = builder.gep(builder.bitcast(data, cgutils.voidptr_t), [args[1]])
-        flag = ir.IntType(32)
-        prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
-        hint = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
-        builder.call(hint, [address, flag(0), flag(3), flag(1)])
+        emit_prefetch(builder, builder.gep(builder.bitcast(data, cgutils.voidptr_t), [args[1]]))
 
     return numba.void(array, numba.int64), generate
+
+
+def emit_prefetch(builder: Any, address: Any) -> None:
+    flag = ir.IntType(32)
+    prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
+    hint = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
+    builder.call(hint, [builder.bitcast(address, cgutils.voidptr_t), flag(0), flag(3), flag(1)])
 
 
 class _Announcer(event.Listener):

@@ -19,7 +19,7 @@ from per_dqn.config.settings import SACSettings, TD3Settings
 from per_dqn.envs.task import Task
 from per_dqn.networks.greedy import GreedyActor
 
-_LOG_STD_RANGE = -20.0, 2.0
+LOG_STD_RANGE = -20.0, 2.0
 
 
 class ActorCritic(Learner):
@@ -62,9 +62,13 @@ class ActorCritic(Learner):
         # The reported loss is the critics', but it turns NaN if the actor's is not finite.
         return errors.amax(0), loss if actor_loss is None else loss + 0 * actor_loss, values
 
-    @abc.abstractmethod
     def explore(self, observations: Sequence[np.ndarray]) -> list[np.ndarray]:
         """A noisy action for each observation."""
+        return self.twin.explore(observations) if self.twin else self._explore(observations)
+
+    @abc.abstractmethod
+    def _explore(self, observations: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The same, on torch."""
 
     @abc.abstractmethod
     def _value(self, obs: Tensor) -> Tensor:
@@ -94,7 +98,7 @@ class TD3(ActorCritic):
         self.target_policy = self._target_of("policy", self.policy)
 
     @torch.inference_mode()
-    def explore(self, observations: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def _explore(self, observations: Sequence[np.ndarray]) -> list[np.ndarray]:
         action = self.policy(self.inputs(observations))
         noisy = action.add_(torch.randn_like(action), alpha=self.settings.exploration_noise)
         return list(noisy.clamp_(-1, 1).cpu().numpy())
@@ -126,10 +130,10 @@ class SAC(ActorCritic):
         holder = nn.ParameterList([torch.tensor(math.log(self.settings.temperature))])
         self.log_temperature: Tensor = self._train("temperature", holder)[0]
         entropy = self.settings.target_entropy
-        self._target_entropy = -self.policy.size if entropy is None else entropy
+        self.target_entropy = -self.policy.size if entropy is None else entropy
 
     @torch.inference_mode()
-    def explore(self, observations: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def _explore(self, observations: Sequence[np.ndarray]) -> list[np.ndarray]:
         mean, log_std = self._gaussian(self.inputs(observations))
         return list(mean.addcmul(log_std.exp(), torch.randn_like(mean)).tanh().cpu().numpy())
 
@@ -144,7 +148,7 @@ class SAC(ActorCritic):
         loss = (temperature * log_density - self._lowest(self.critics, obs, action)).mean()
         self.optimizers["policy"].minimize(loss, lr)
         # The temperature's loss is its log times the surplus entropy, so that is the gradient.
-        self.log_temperature.grad = -self._target_entropy - log_density.detach().mean()
+        self.log_temperature.grad = -self.target_entropy - log_density.detach().mean()
         self.optimizers["temperature"].step(lr)
         if self.updates % self.settings.target_every == 0:
             self._followers["critics"].follow()
@@ -152,7 +156,7 @@ class SAC(ActorCritic):
 
     def _gaussian(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_std = self._run(self.policy.network, obs).chunk(2, 1)
-        return mean, log_std.clamp(*_LOG_STD_RANGE)
+        return mean, log_std.clamp(*LOG_STD_RANGE)
 
     def _sample(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_std = self._gaussian(obs)

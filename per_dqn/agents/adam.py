@@ -19,7 +19,7 @@ class Adam:
         self.means = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.squares = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.count = 0
-        self._eps, self._max_norm = eps, max_norm
+        self.eps, self.max_norm = eps, max_norm
         self._step = torch.zeros((), device=self.parameters[0].device)
 
     def minimize(self, loss: Tensor, lr: float) -> None:
@@ -47,7 +47,7 @@ class Adam:
                 beta1=BETA1,
                 beta2=BETA2,
                 weight_decay=0.0,
-                eps=self._eps,
+                eps=self.eps,
                 amsgrad=False,
                 maximize=False,
                 grad_scale=self._divisor(gradients),
@@ -63,7 +63,7 @@ class Adam:
                 moment.copy_(torch.as_tensor(stored))
 
     def _divisor(self, gradients: tuple[Tensor, ...]) -> Tensor | None:
-        if self._max_norm is None:
+        if self.max_norm is None:
             return None
         norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-        return norm.add_(CLIP_EPS).div_(self._max_norm).clamp_(min=1.0)
+        return norm.add_(CLIP_EPS).div_(self.max_norm).clamp_(min=1.0)

@@ -15,6 +15,8 @@ def choose_backend(settings: Settings, learner: Learner) -> str:
         try:
             if settings.train.compile:
                 raise NotFusable("train.compile is on")
+            if settings.train.precision != "float32":
+                raise NotFusable("the fused update computes in float32")
             fuse(learner)
         except NotFusable as obstacle:
             if settings.backend == "fused":
@@ -23,7 +25,7 @@ def choose_backend(settings: Settings, learner: Learner) -> str:
                 ) from None
             reason = str(obstacle)
         else:
-            return "an MLP on the CPU; trial updates match autograd"
+            return "the faster one here; trial updates match autograd"
     if settings.train.compile:
         learner.compile()
     return reason

@@ -1,1 +1,1 @@
-"""The DQN update for MLPs, compiled for the CPU, in place on the torch learner's tensors."""
+"""The agents' updates, compiled for the CPU, in place on the torch learner's tensors."""

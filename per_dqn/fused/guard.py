@@ -16,15 +16,20 @@ import torch
 from torch import Tensor
 
 from per_dqn.agents import DQN, Head, Learner, TargetRule
+from per_dqn.agents.actor_critic import SAC, TD3, ActorCritic
+from per_dqn.agents.heads import Categorical
 from per_dqn.agents.learner import Twin
 from per_dqn.agents.target_rules import Double
-from per_dqn.envs.observations import VectorObservations
+from per_dqn.envs.observations import MixedObservations
 from per_dqn.errors import NonFiniteError
-from per_dqn.fused.learner import FusedDQN, NotFusable
+from per_dqn.fused.actor_critic import FusedSAC, FusedTD3
+from per_dqn.fused.dqn import FusedDQN
+from per_dqn.fused.refusal import NotFusable
 from per_dqn.replay import Batch
 
 __all__ = ["NotFusable", "fuse"]
 
+_TWINS: dict[type, Any] = {DQN: FusedDQN, TD3: FusedTD3, SAC: FusedSAC}
 _SPECIFICATION = "per_dqn.agents.", "per_dqn.networks."
 _OWN_CODE = str(Path(__file__).parents[1]), str(Path(torch.__file__).parent)
 _TRIAL_RATE = 0.01
@@ -43,24 +48,19 @@ def fuse(learner: Learner) -> None:
 
 
 def _twin_of(learner: Learner) -> Twin:
-    if not isinstance(learner, DQN) or learner.settings.categorical:
-        raise NotFusable("the fused update covers DQN with scalar values only")
-    for part, known in (
-        (learner, [DQN]),
-        (learner.head, [Head]),
-        (learner.rule, [TargetRule, Double]),
-    ):
+    parts: list[tuple[Any, Any]] = [(learner, _TWINS)]
+    if isinstance(learner, DQN):
+        parts += (learner.head, [Head, Categorical]), (learner.rule, [TargetRule, Double])
+    for part, known in parts:
         if type(part) not in known:
             raise NotFusable(f"{type(part).__name__} is a class of your own, which runs on torch")
     if learner.device.type != "cpu":
         raise NotFusable("the fused update runs on the CPU only")
-    if not isinstance(learner.task.observations, VectorObservations):
-        raise NotFusable("the fused update does not take images")
-    if learner.task.masked:
-        raise NotFusable("the fused update does not take masks")
+    if isinstance(learner.task.observations, MixedObservations):
+        raise NotFusable("the fused update does not take images beside other parts")
     if learner.settings.priority != "error":
         raise NotFusable("the fused update does not compute the reducible loss")
-    return FusedDQN(learner)
+    return _TWINS[type(learner)](learner)
 
 
 def _patches() -> Iterator[str]:
@@ -115,6 +115,7 @@ def _agree(learner: Learner, twin: Twin, seed: int) -> bool:
 def _trial(learner: Learner, rng: np.random.Generator) -> list[np.ndarray]:
     """What three updates return and change: a first one, and two around a late target update."""
     tensors, period = _tensors(learner), learner.settings.target_every
+    period *= learner.settings.policy_delay if isinstance(learner, TD3) else 1
     # Online and target networks must differ, or a mix-up of the two would not show.
     for weights in learner.networks.parameters():
         weights.detach().mul_(torch.from_numpy(rng.uniform(0.5, 1.5, weights.shape)))
@@ -134,7 +135,11 @@ def _trial(learner: Learner, rng: np.random.Generator) -> list[np.ndarray]:
         outcome += [errors, np.array([learner.loss]), np.array([learner.mean_value])]
         outcome.append(np.array(counts) - updates)
         outcome += [(new - old).numpy() for new, old in zip(tensors, before, strict=True)]
-    return [*outcome, np.array(learner.act(list(batch.obs[:8])))]
+    seen, masks = list(batch.obs[:8]), batch.extras.get("next_mask")
+    outcome.append(np.array(learner.act(seen, None if masks is None else list(masks[:8]))))
+    if isinstance(learner, ActorCritic):
+        outcome.append(np.array(learner.explore(seen)))
+    return [*outcome, torch.rand(4).numpy()]  # Both must have drawn the same amount of noise.
 
 
 def _made_up(learner: Learner, rng: np.random.Generator, size: float) -> Batch:
@@ -148,9 +153,14 @@ def _made_up(learner: Learner, rng: np.random.Generator, size: float) -> Batch:
     discount, weights, span = rng.uniform(0.1, 1, (3, rows)).astype(np.float32)
     discount[::3] = 0
     reward = (rng.standard_normal(rows) * size).astype(np.float32)
-    action = rng.integers(learner.task.actions.size, size=rows)
+    actions, extras = learner.task.actions, {"span": span}
+    action = rng.integers(actions.size, size=rows)
+    if isinstance(learner, ActorCritic):
+        action = rng.uniform(-1, 1, (rows, actions.size)).astype(np.float32)
+    if learner.task.masked:  # Some rows have no legal action, as terminal ones do.
+        extras["next_mask"] = rng.random((rows, actions.size)) < 0.5
     batch = Batch(obs, action, reward, next_obs, discount, weights, np.arange(rows))
-    return batch.with_extras({"span": span})
+    return batch.with_extras(extras)
 
 
 def _tensors(learner: Learner) -> list[Tensor]:

@@ -123,11 +123,11 @@ class PrioritizedReplayBuffer:
         if not 0.0 <= beta <= 1.0:
             raise ValueError(f"beta must be within 0 to 1, got {beta}")
         points = self._rng.random(batch_size)
-        _stratify(points)
+        stratify(points)
         slots = self.scheme.draw(points, size)
         probabilities = self.scheme.probabilities(slots, size)
         weights, ids = np.empty(batch_size, np.float32), np.empty(batch_size, np.int64)
-        if not _weigh(slots, probabilities, float(beta), self._added, self.capacity, weights, ids):
+        if not weigh(slots, probabilities, float(beta), self._added, self.capacity, weights, ids):
             raise ValueError(
                 f"{type(self.scheme).__name__} must draw one filled slot for each point, "
                 "with a probability above 0"
@@ -209,13 +209,13 @@ class PrioritizedReplayBuffer:
 
 
 @kernel
-def _stratify(points: np.ndarray) -> None:
+def stratify(points: np.ndarray) -> None:
     for i in range(len(points)):
         points[i] = min((i + points[i]) / len(points), _BELOW_ONE)
 
 
 @kernel
-def _weigh(
+def weigh(
     slots: np.ndarray,
     probabilities: np.ndarray,
     beta: float,

@@ -82,7 +82,7 @@ class Proportional:
 
     def update(self, slots: np.ndarray, errors: np.ndarray) -> None:
         masses = np.empty(len(errors))
-        _masses(errors, self._floor, self.clip or math.inf, self.eps, self.alpha, masses)
+        fill_masses(errors, self._floor, self.clip or math.inf, self.eps, self.alpha, masses)
         self._tree.set(slots, masses)
 
     def draw(self, points: np.ndarray, size: int) -> np.ndarray:
@@ -205,7 +205,7 @@ def checked_scheme(scheme: Any) -> Scheme:
 
 
 @kernel
-def _masses(
+def fill_masses(
     errors: np.ndarray, floor: float, clip: float, eps: float, alpha: float, masses: np.ndarray
 ) -> None:
     for i, error in enumerate(errors):

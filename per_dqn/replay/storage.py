@@ -101,7 +101,7 @@ class Storage:
         if not self._layout:
             return {}
         kinds = {name: [list(shape), dtype.str] for name, (shape, dtype) in self._layout.items()}
-        columns = self._by_name().items()
+        columns = self.columns().items()
         blocks = {name: _blocks(rows[:size]) for name, rows in columns if rows.dtype != object}
         state = {"layout": kinds["obs"] + kinds["action"], "blocks": blocks}
         return state | (
@@ -118,12 +118,12 @@ class Storage:
             {name: (tuple(shape), np.dtype(kind)) for name, (shape, kind) in kinds.items()}
         )
         for name, blocks in state["blocks"].items():
-            column, start = self._by_name()[name], 0
+            column, start = self.columns()[name], 0
             for block in blocks:
                 column[start : start + len(block)] = block
                 start += len(block)
 
-    def _by_name(self) -> dict[str, np.ndarray]:
+    def columns(self) -> dict[str, np.ndarray]:
         return dict(zip(FIELDS, self._columns, strict=True)) | self._extras
 
     def _create(self, layout: Layout) -> None:

@@ -35,19 +35,19 @@ class SumTree:
 
     def set(self, slots: np.ndarray, masses: np.ndarray) -> None:
         """Write masses. Where a slot repeats, its last mass wins."""
-        if not _set(self._sums, self._maxima, self._starts, len(self.masses), slots, masses):
+        if not set_masses(self._sums, self._maxima, self._starts, len(self.masses), slots, masses):
             raise IndexError("every slot must lie inside the tree and come with one mass")
 
     def find(self, points: np.ndarray) -> np.ndarray:
         """The slots at these shares of the total. A slot without mass is never returned."""
         slots = np.empty(len(points), np.int64)
-        _find(self._sums, self._starts, points.astype(float), slots)
+        find_slots(self._sums, self._starts, points.astype(float), slots)
         return slots
 
     def shares(self, slots: np.ndarray) -> np.ndarray:
         """Each slot's mass as a share of the total."""
         shares = np.empty(len(slots))
-        _shares(self.masses, self._sums.item(self._root), slots, shares)
+        fill_shares(self.masses, self._sums.item(self._root), slots, shares)
         return shares
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -65,7 +65,7 @@ def _aligned_zeros(count: int) -> np.ndarray:
 
 
 @kernel
-def _set(
+def set_masses(
     sums: np.ndarray,
     maxima: np.ndarray,
     starts: np.ndarray,
@@ -103,7 +103,9 @@ def _sum_and_max(sums: np.ndarray, maxima: np.ndarray, first: int) -> tuple[floa
 
 
 @kernel
-def _find(sums: np.ndarray, starts: np.ndarray, targets: np.ndarray, nodes: np.ndarray) -> None:
+def find_slots(
+    sums: np.ndarray, starts: np.ndarray, targets: np.ndarray, nodes: np.ndarray
+) -> None:
     for i in range(len(nodes)):
         nodes[i], targets[i] = 0, targets[i] * sums[starts[-2]]
     for level in range(len(starts) - 3, -1, -1):
@@ -123,6 +125,6 @@ def _find(sums: np.ndarray, starts: np.ndarray, targets: np.ndarray, nodes: np.n
 
 
 @kernel
-def _shares(masses: np.ndarray, total: float, slots: np.ndarray, shares: np.ndarray) -> None:
+def fill_shares(masses: np.ndarray, total: float, slots: np.ndarray, shares: np.ndarray) -> None:
     for i, slot in enumerate(slots):
         shares[i] = masses[slot] / total if 0 <= slot < len(masses) else 0.0

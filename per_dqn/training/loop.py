@@ -1,6 +1,7 @@
 """The training loop, the same for every agent, scheme and backend."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import torch
@@ -8,6 +9,7 @@ import torch
 from per_dqn.agents.learner import Learner
 from per_dqn.agents.schedules import Linear
 from per_dqn.config import Settings
+from per_dqn.fused.step import FusedStep, can_stand_in
 from per_dqn.replay import PrioritizedReplayBuffer
 from per_dqn.training.calibration import Calibrator
 from per_dqn.training.collector import Source
@@ -41,7 +43,7 @@ class Trainer:
         """Train to the last step. The watcher logs, evaluates and saves when it is due."""
         collector, schedule = self.collector, self.settings.train
         starts, every, updates = schedule.learning_starts, schedule.every, range(schedule.updates)
-        batch_size = self.settings.agent.batch_size
+        batch_size, learn = self.settings.agent.batch_size, self._fastest_learn()
         for step in range(self.step + 1, self.settings.steps + 1):
             self.step = step
             collector.step(step)
@@ -49,7 +51,7 @@ class Trainer:
                 if self.replay.added >= self.calibrator.due:
                     self.calibrator.refit(self.replay)
                 for _ in updates:
-                    self.learn(batch_size, step)
+                    learn(batch_size, step)
             if step >= watcher.next_step and watcher.visit(step):
                 return
 
@@ -58,9 +60,7 @@ class Trainer:
         batch = replay.sample(batch_size, beta=self.beta.at(step))
         td_errors = learner.update(batch, lr=self.lr.at(step))  # Weighted by batch.weights.
         replay.update_priorities(batch.ids, td_errors)
-        self.recent_updates.append(
-            (batch.ids, batch.weights, td_errors, replay.added, learner.loss, learner.mean_value)
-        )
+        self._remember(batch.ids, batch.weights, td_errors)
 
     def state_dict(self) -> dict[str, Any]:
         device = self.learner.device
@@ -86,3 +86,22 @@ class Trainer:
         if self.learner.device.type == "cuda" and state["cuda_rng"] is not None:
             torch.cuda.set_rng_state(torch.as_tensor(state["cuda_rng"]), self.learner.device)
         return warnings
+
+    def _fastest_learn(self) -> Callable[[int, int], None]:
+        """`learn`, as one compiled call if it and all that it calls are unedited."""
+        if not can_stand_in(self.learn, self.replay, self.learner):
+            return self.learn
+        fused = FusedStep(self.replay, self.learner.twin)
+
+        def learn(batch_size: int, step: int) -> None:
+            if fused.ready(batch_size):
+                self._remember(*fused.run(self.beta.at(step), self.lr.at(step)))
+            else:
+                self.learn(batch_size, step)
+
+        return learn
+
+    def _remember(self, *ids_weights_errors: Any) -> None:
+        learner = self.learner
+        report = self.replay.added, learner.loss, learner.mean_value
+        self.recent_updates.append(ids_weights_errors + report)

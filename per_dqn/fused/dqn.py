@@ -1,0 +1,179 @@
+"""The twin of `agents/dqn.py`, and of its target rules."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from per_dqn.agents.dqn import DQN
+from per_dqn.agents.exploration import Masks
+from per_dqn.agents.heads import Categorical
+from per_dqn.agents.target_rules import Double
+from per_dqn.fused import algebra
+from per_dqn.fused.heads import CategoricalHead, ScalarHead
+from per_dqn.fused.network import Passes
+from per_dqn.fused.noise import Noise
+from per_dqn.fused.optimizer import GRADIENTS, ONLINE, TARGET
+from per_dqn.fused.program import Call, Program, call
+from per_dqn.fused.refusal import NotFusable
+from per_dqn.fused.twin import FusedTwin
+from per_dqn.jit import recorded
+
+
+class FusedDQN(FusedTwin):
+    """Outputs lie as [action, atom, sample]. A dueling head's value follows the last action."""
+
+    learner: DQN
+
+    def __init__(self, learner: DQN) -> None:
+        super().__init__(learner)
+        self._flat, (stack,) = self._adopt("policy", [learner.online], [learner.target])
+        categorical = type(learner.head) is Categorical
+        self._head = CategoricalHead(learner.head) if categorical else ScalarHead(learner.settings)
+        self._actions, self._dueling = learner.task.actions.size, stack.dueling
+        self._passes = Passes(stack, self._seen.obs.shape, self.batch.size, self._scratch)
+        self._noises: list[Noise] = []  # Of the update's passes, in order.
+        self._parts = [list(self._update()), [self._flat.follow(learner.settings.tau)]]
+        self._programs = self.programs()
+
+        self._acting_noise = Noise(self._flat, ONLINE, learner.online, learner.online)
+        self._add_noise = Program(self._acting_noise.add())
+        self._legal, self._choice = np.ones((1, self._actions), bool), np.zeros(1, np.int64)
+        self._choose, self._was_masked = Program(self._act()), False
+
+    def act(self, observations: Sequence[np.ndarray], masks: Masks) -> list[Any]:
+        if self._noises:
+            self._acting_noise.draw()
+            self._add_noise.run()
+        if self._was_masked and masks is None:
+            self._legal.fill(True)
+        self._was_masked, actions = masks is not None, []
+        for index, obs in enumerate(observations):
+            self._seen.obs[:] = obs
+            if masks is not None:
+                self._legal[0] = masks[index]
+            self._choose.run()
+            actions.append(self._choice.item())
+        return actions
+
+    def _prepare_step(self, lr: float) -> int:
+        for noise in self._noises:
+            noise.draw()
+        self._flat.prepare_step(lr)
+        return self.learner.updates % self.learner.settings.target_every == 0
+
+    def _update(self) -> Iterator[Call]:
+        batch, flat = self.batch, self._flat
+        x, next_x = (algebra.matrix(self._seen.x.size, batch.size) for _ in range(2))
+        predictions, nexts = algebra.zeros(2, self._head.size, x.shape[1])
+        slopes = np.zeros(predictions.shape)
+        outputs, d_outputs = (self._outputs(x.shape[1]) for _ in range(2))
+
+        yield from batch.prepare(self._passes, x, next_x)
+        yield from self._next_predictions(nexts, next_x)
+        noise = self._noise(ONLINE)
+        yield from self._forward(outputs, x, noise)
+        yield call(_pick, predictions, outputs[: self._actions], batch.action)
+        yield from self._head.loss(slopes, predictions, nexts, batch)
+        yield call(_unpick, d_outputs, slopes, batch.action, self._actions)
+        d_out = d_outputs.reshape(-1, x.shape[1])
+        yield from self._passes.backward(noise.weights, flat.weights(GRADIENTS), x, d_out)
+        yield from noise.std_gradients()
+        yield flat.step()
+
+    def _next_predictions(self, nexts: np.ndarray, next_x: np.ndarray) -> Iterator[Call]:
+        """The target rule."""
+        picker = outputs = self._outputs(next_x.shape[1])
+        yield from self._forward(outputs, next_x, self._noise(TARGET))
+        if type(self.learner.rule) is Double:
+            picker = self._outputs(next_x.shape[1])
+            yield from self._forward(picker, next_x, self._noise(ONLINE))
+        next_action = np.zeros(self.batch.size, np.int64)
+        yield from self._best(next_action, picker, self.batch.next_mask)
+        yield call(_pick, nexts, outputs[: self._actions], next_action)
+
+    def _act(self) -> Iterator[Call]:
+        outputs, weights = self._outputs(1), self._acting_noise.weights
+        yield from self._seen.prepare(self._passes.stack.gain)
+        yield from self._passes.forward_one(weights, self._seen.x, outputs.reshape(-1))
+        if self._head.size > 1:  # Scalar advantages rank actions as their Q-values do.
+            yield from self._combine(outputs)
+        yield from self._best(self._choice, outputs, self._legal)
+
+    def _forward(self, outputs: np.ndarray, x: np.ndarray, noise: Noise) -> Iterator[Call]:
+        yield from noise.add()
+        yield from self._passes.forward(noise.weights, x, outputs.reshape(-1, x.shape[1]))
+        yield from self._combine(outputs)
+
+    def _combine(self, outputs: np.ndarray) -> Iterator[Call]:
+        if self._dueling:
+            yield call(_duel, outputs.reshape(len(outputs), -1), algebra.zeros(outputs[0].size))
+
+    def _best(self, best: np.ndarray, outputs: np.ndarray, legal: np.ndarray) -> Iterator[Call]:
+        values, calls = self._head.values(outputs[: self._actions])
+        yield from calls
+        yield call(_best_legal, best, values, legal)
+
+    def _outputs(self, samples: int) -> np.ndarray:
+        outputs = algebra.zeros(self._actions + self._dueling, self._head.size, samples)
+        if self._passes.outputs != len(outputs) * self._head.size:
+            raise NotFusable("the network's outputs do not fit the head")
+        return outputs
+
+    def _noise(self, row: int) -> Noise:
+        online = self.learner.online
+        noise = Noise(self._flat, row, self.learner.target if row == TARGET else online, online)
+        if noise:
+            self._noises.append(noise)
+        return noise
+
+
+@recorded
+def _duel(outputs: np.ndarray, offsets: np.ndarray) -> None:
+    actions = len(outputs) - 1
+    for i in range(len(offsets)):
+        offsets[i] = 0
+    for action in range(actions):
+        for i in range(len(offsets)):
+            offsets[i] += outputs[action, i]
+    for i in range(len(offsets)):
+        offsets[i] = outputs[actions, i] - offsets[i] / np.float32(actions)
+    for action in range(actions):
+        for i in range(len(offsets)):
+            outputs[action, i] += offsets[i]
+
+
+@recorded
+def _best_legal(best: np.ndarray, values: np.ndarray, legal: np.ndarray) -> None:
+    for i in range(len(best)):
+        choice, highest = 0, np.float32(-np.inf)
+        for action in range(len(values)):
+            # Without branches, which could not be predicted.
+            better = legal[i, action] & (values[action, i] > highest)
+            choice += (action - choice) * better
+            highest = values[action, i] if better else highest
+        best[i] = choice
+
+
+@recorded
+def _pick(predictions: np.ndarray, outputs: np.ndarray, actions: np.ndarray) -> bool:
+    for i in range(len(actions)):
+        action = actions[i]
+        if not 0 <= action < len(outputs):
+            return False
+        for atom in range(len(predictions)):
+            predictions[atom, i] = outputs[action, atom, i]
+    return True
+
+
+@recorded
+def _unpick(d_outputs: np.ndarray, slopes: np.ndarray, actions: np.ndarray, count: int) -> None:
+    """Back through `_pick`, and through `_duel` if there is a row after the `count` actions."""
+    dueling = len(d_outputs) > count
+    for row in range(len(d_outputs)):
+        for atom in range(len(slopes)):
+            for i in range(len(actions)):
+                slope = slopes[atom, i]
+                shared = np.float32(-slope / count if dueling else 0.0)
+                own = shared + slope if actions[i] == row else shared
+                d_outputs[row, atom, i] = slope if row == count else own

@@ -1,0 +1,122 @@
+"""Kernel calls that are recorded once and replayed in a single call from Python.
+
+Python decides what a step consists of, and pays for it only once. Each kernel is compiled and
+cached by itself, so a run compiles those that it uses, and agents share them.
+"""
+
+import functools
+from collections.abc import Iterable
+from typing import Any, NamedTuple, NoReturn
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from per_dqn.fused.refusal import NotFusable
+from per_dqn.jit import kernel
+
+_WORD = ir.IntType(64)
+_MOST_WORDS = 80
+_ADDRESS, _CAN_REFUSE, _LENGTH, _HEADER = range(4)  # The words that precede a call's arguments.
+
+
+class Call(NamedTuple):
+    words: list[int]
+    arguments: tuple[Any, ...]  # Keeps the memory that the words point to.
+
+
+def call(function: Any, *arguments: Any, strided: bool = False) -> Call:
+    """Record a call on arrays, integers and `numbers`. It sees their contents as they will be.
+
+    With `strided`, one compiled version serves arrays of every layout.
+    """
+    types = tuple(_type_of(argument, strided) for argument in arguments)
+    words = [word for argument in arguments for word in _words(argument)]
+    return Call([*_entry(function, types, len(words)), len(words), *words], arguments)
+
+
+def numbers(**values: float) -> np.void:
+    """Named floats for a recorded call. Python and the kernel may both change them."""
+    return np.array([tuple(values.values())], [(name, np.float64) for name in values])[0]
+
+
+class Program:
+    def __init__(self, calls: Iterable[Call]) -> None:
+        self._calls = list(calls)
+        words = [word for recorded in self._calls for word in recorded.words]
+        self._words = np.array(words + [0] * _MOST_WORDS, np.int64)
+
+    def run(self) -> bool:
+        """False if a kernel returned False, in which case the later ones did not run."""
+        return _run(self._words)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a fused learner can't be copied or pickled; copy its state_dict()")
+
+
+@kernel
+def _run(words: np.ndarray) -> bool:
+    at = 0
+    while words[at + _ADDRESS]:
+        if not _jump(words, at) and words[at + _CAN_REFUSE]:
+            return False
+        at += _HEADER + words[at + _LENGTH]
+    return True
+
+
+@intrinsic
+def _jump(_typing: Any, words: Any, at: Any) -> Any:
+    """Call a kernel with `_MOST_WORDS` arguments. C's conventions let it ignore the surplus."""
+
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        first = builder.gep(context.make_array(words)(context, builder, args[0]).data, [args[1]])
+        address, *arguments = (
+            builder.load(builder.gep(first, [_WORD(offset)]))
+            for offset in (_ADDRESS, *range(_HEADER, _HEADER + _MOST_WORDS))
+        )
+        result, exception = (cgutils.alloca_once_value(builder, _WORD(0)) for _ in range(2))
+        arguments = [result, exception, *arguments]
+        prototype = ir.FunctionType(ir.IntType(32), [argument.type for argument in arguments])
+        builder.call(builder.inttoptr(address, prototype.as_pointer()), arguments)
+        return builder.icmp_unsigned("!=", builder.load(result), _WORD(0))
+
+    return numba.boolean(words, numba.int64), generate
+
+
+@functools.cache
+def _entry(function: Any, types: tuple[Any, ...], length: int) -> tuple[int, bool]:
+    """The address of the kernel's machine code, and whether it returns a verdict."""
+    function.compile(types)
+    compiled = function.overloads[types]
+    returned = compiled.signature.return_type
+    expected = compiled.target_context.call_conv.get_function_type(returned, types).args[2:]
+    if not (
+        len(expected) == length <= _MOST_WORDS
+        and all(kind == _WORD or kind.is_pointer for kind in expected)
+    ):
+        raise NotFusable(f"Numba passes the arguments of {function.__name__} in an unknown way")
+    address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+    return address, returned == numba.boolean
+
+
+def _type_of(argument: Any, strided: bool) -> Any:
+    if isinstance(argument, np.ndarray):
+        layout = "A" if strided or not argument.flags.c_contiguous else "C"
+        return _array_type(argument.dtype, argument.ndim, layout)
+    return numba.typeof(argument) if isinstance(argument, np.void) else numba.int64
+
+
+@functools.cache
+def _array_type(dtype: np.dtype, dimensions: int, layout: str) -> Any:
+    return numba.types.Array(numba.from_dtype(dtype), dimensions, layout)
+
+
+def _words(argument: Any) -> list[int]:
+    if isinstance(argument, np.ndarray):  # Numba's array, without an owner.
+        header = 0, 0, argument.size, argument.itemsize, argument.ctypes.data
+        return [*header, *argument.shape, *argument.strides]
+    if isinstance(argument, np.void):
+        return [argument.base.ctypes.data]  # type: ignore[attr-defined]
+    return [int(argument)]

@@ -1,0 +1,82 @@
+"""The one-call step against the loop as it is written, and fused runs against their resumes."""
+
+import pytest
+from helpers import final_state, train
+
+import per_dqn
+from per_dqn.fused import step
+from per_dqn.replay import PrioritizedReplayBuffer, Proportional
+from per_dqn.replay.storage import Storage
+from per_dqn.replay.sum_tree import SumTree
+from per_dqn.training.loop import Trainer
+
+
+@pytest.fixture
+def one_call_steps(monkeypatch):
+    steps, run = [], step.FusedStep.run
+    monkeypatch.setattr(step.FusedStep, "run", lambda *args: steps.append(1) or run(*args))
+    return steps
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        "replay.clip=0.5 agent.target_every=7",
+        "env=Taxi-v4 action_mask=true agent=rainbow replay=lap train.every=2",
+        "env=Pendulum-v1 agent=td3 replay=uniform",
+    ],
+)
+def test_one_call_does_exactly_what_the_loop_does(job, one_call_steps, monkeypatch):
+    fused = train(job, run_dir="one")
+    assert len(one_call_steps) == fused.summary["updates"] > 0, (
+        "a function that fused/step.py stands in for has changed: follow the change there, and "
+        "renew _DIGESTS from what digest() returns"
+    )
+    monkeypatch.setattr(step, "_DIGESTS", {})
+    assert final_state(train(job, run_dir="three")) == final_state(fused)
+    assert len(one_call_steps) == fused.summary["updates"]
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        (Trainer, "learn"),
+        (PrioritizedReplayBuffer, "sample"),
+        (PrioritizedReplayBuffer, "update_priorities"),
+        (Proportional, "probabilities"),
+        (SumTree, "find"),
+        (Storage, "get"),
+    ],
+)
+def test_an_edit_on_the_way_takes_effect(owner, name, monkeypatch):
+    calls, original = [], getattr(owner, name)
+
+    def edited(*args, **kwargs):
+        calls.append(name)
+        return original(*args, **kwargs)
+
+    monkeypatch.setattr(owner, name, edited)
+    summary = train("steps=100").summary
+    assert summary["backend"] == "fused"
+    assert len(calls) >= summary["updates"] == 25
+
+
+def test_a_patched_kernel_takes_effect(monkeypatch, one_call_steps):
+    monkeypatch.setattr("per_dqn.replay.buffer.stratify", lambda points: None)
+    train("steps=100")
+    assert not one_call_steps
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        "agent=rainbow",
+        "env=Pendulum-v1 agent=sac",
+        "env=Pendulum-v1 agent=td3",
+        "env=MinAtar/Breakout-v0 num_envs=1",
+    ],
+)
+def test_a_fused_run_resumes_bit_for_bit(job):
+    whole = train(f"{job} backend=fused", run_dir="whole")
+    train(f"{job} backend=fused steps=177 train.horizon=300", run_dir="parts")
+    assert final_state(per_dqn.train(resume="parts", steps=300, quiet=True)) == final_state(whole)
