@@ -101,6 +101,7 @@ def _compete(contestant: Contestant, pipe: Connection, folder: str) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     if contestant.pinned:
         os.environ.update(ONE_THREAD)
+        pin()  # Before JAX starts threads, which would stay free to use other cores.
     env_class = pkgutil.resolve_name(contestant.env_class)
     step, calls_left, began = env_class.step, contestant.warm_up * contestant.calls_per_step, 0.0
 
@@ -109,8 +110,6 @@ def _compete(contestant: Contestant, pipe: Connection, folder: str) -> None:
         if not calls_left:
             pipe.send((time.perf_counter() - began, psutil.Process().memory_info().rss))
             pipe.recv()
-            if contestant.pinned:
-                pin()
             calls_left, began = contestant.turn * contestant.calls_per_step, time.perf_counter()
         calls_left -= 1
         return step(env, action)

@@ -1,26 +1,40 @@
 """The same work, as each library spells it. Imports are local: each runs in its own process."""
 
+import importlib
 import sys
 from typing import Any
 
 CARTPOLE = "gymnasium.envs.classic_control.cartpole:CartPoleEnv"
 PENDULUM = "gymnasium.envs.classic_control.pendulum:PendulumEnv"
+MINATAR = "minatar.gym:BaseEnv"
 ATARI = "ale_py.env:AtariEnv"
 ENDLESS = 10_000_000
 
-REFERENCE = (
-    "env=CartPole-v1 network.hidden=[64,64] agent.batch_size=64 agent.lr=1e-4 agent.lr_end=null "
-    "agent.n_step=1 agent.double=false agent.epsilon_start=0.05 agent.epsilon_end=0.05 "
-    "agent.target_every=500 replay.capacity=100000 train.learning_starts=1000 eval.every=0 "
-    f"agent.gamma=0.99 agent.huber_delta=1 network.dueling=false steps={ENDLESS} device=cpu"
+_PLAIN = f"agent.lr_end=null eval.every=0 num_envs=1 train.updates=1 steps={ENDLESS} device=cpu"
+_PLAIN_DQN = (
+    f"{_PLAIN} agent=dqn agent.lr=1e-4 agent.gamma=0.99 agent.n_step=1 agent.huber_delta=1 "
+    "agent.double=false network.dueling=false agent.epsilon_start=0.05 agent.epsilon_end=0.05 "
+    "agent.hold_zipf=null agent.tau=1"
 )
-SAC = (
-    "env=Pendulum-v1 agent=sac agent.lr=3e-4 agent.lr_end=null agent.tau=0.005 "
-    f"train.learning_starts=100 eval.every=0 steps={ENDLESS} device=cpu"
+REFERENCE = (
+    f"env=CartPole-v1 {_PLAIN_DQN} network.hidden=[64,64] agent.batch_size=64 train.every=1 "
+    "agent.target_every=500 replay.capacity=100000 train.learning_starts=1000"
+)
+RAINBOW = (
+    f"env=CartPole-v1 {_PLAIN} agent=rainbow network.hidden=[64,64] agent.batch_size=64 "
+    "agent.atoms=51 train.every=1 train.learning_starts=100"
+)
+ACTOR_CRITIC = (
+    f"env=Pendulum-v1 {_PLAIN} agent.lr=3e-4 agent.gamma=0.98 agent.tau=0.005 agent.n_step=1 "
+    "train.every=1 train.learning_starts=100"
+)
+MINATAR_DQN = (
+    f"env=MinAtar/Breakout-v0 {_PLAIN_DQN} network.conv=[[16,3,1]] network.hidden=[128] "
+    "agent.batch_size=32 train.every=1 agent.target_every=500 train.learning_starts=100"
 )
 ATARI_DQN = (
-    "env=ALE/Pong-v5 agent.double=false agent.epsilon_start=0.05 agent.epsilon_end=0.05 "
-    "replay.capacity=10000 train.learning_starts=100 eval.every=0"
+    f"env=ALE/Pong-v5 {_PLAIN_DQN} network.hidden=[512] agent.batch_size=32 train.every=4 "
+    "agent.target_every=2000 replay.capacity=10000 train.learning_starts=100"
 )
 
 
@@ -45,6 +59,26 @@ def sb3_atari(device: str) -> None:
     _sb3_dqn("CnnPolicy", env, **atari, target_update_interval=8000, device=device)
 
 
+def sb3_minatar() -> None:
+    import gymnasium as gym
+    from minatar.gym import BaseEnv
+    from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+    from torch import nn
+
+    class Convolution(BaseFeaturesExtractor):
+        def __init__(self, space: gym.Space) -> None:
+            super().__init__(space, 16 * 8 * 8)
+            self.layers = nn.Sequential(nn.Conv2d(4, 16, 3), nn.ReLU(), nn.Flatten())
+
+        def forward(self, obs: Any) -> Any:
+            return self.layers(obs.permute(0, 3, 1, 2))
+
+    network = {"features_extractor_class": Convolution, "net_arch": [128]}
+    _sb3_dqn(
+        "MlpPolicy", BaseEnv("breakout"), batch_size=32, learning_starts=100, policy_kwargs=network
+    )
+
+
 def sb3_zoo_cartpole() -> None:
     """The RL Zoo's tuned settings."""
     _sb3_dqn(
@@ -62,11 +96,18 @@ def sb3_zoo_cartpole() -> None:
     )
 
 
-def sb3_sac(width: int, batch_size: int) -> None:
-    from stable_baselines3 import SAC
+def actor_critic(library: str, agent: str, width: int, batch_size: int) -> None:
+    """SBX spells it as Stable-Baselines3 does."""
+    import numpy as np
+    from stable_baselines3.common.noise import NormalActionNoise
 
-    options: Any = {"policy_kwargs": {"net_arch": [width, width]}, "device": "cpu"}
-    SAC("MlpPolicy", "Pendulum-v1", batch_size=batch_size, gamma=0.98, **options).learn(ENDLESS)
+    options: dict[str, Any] = {"policy_kwargs": {"net_arch": [width, width]}, "device": "cpu"}
+    if agent == "td3":
+        options["action_noise"] = NormalActionNoise(np.zeros(1), np.full(1, 0.1))
+    model = getattr(importlib.import_module(library), agent.upper())(
+        "MlpPolicy", "Pendulum-v1", 3e-4, batch_size=batch_size, gamma=0.98, **options
+    )
+    model.learn(ENDLESS)
 
 
 def tianshou_per() -> None:
