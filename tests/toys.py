@@ -7,6 +7,7 @@ import os
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from hydra.experimental.callback import Callback
 from torch import nn
 
 from per_dqn.replay import Proportional, Uniform
@@ -154,3 +155,22 @@ class FirstSlotOnly(Uniform):
 class Wrapped(Proportional):
     def __init__(self, **options):
         super().__init__(**options)
+
+
+class Noting(Callback):
+    """A callback of Hydra's."""
+
+    notes = []  # noqa: RUF012
+
+    def on_run_start(self, config, **kwargs):
+        self.notes.append("run")
+
+    def on_multirun_start(self, config, **kwargs):
+        self.notes.append("sweep")
+
+    def on_job_start(self, config, **kwargs):
+        folder = os.path.basename(config.hydra.runtime.output_dir)
+        self.notes.append((config.seed, config.agent.name, folder))
+
+    def on_job_end(self, config, job_return, **kwargs):
+        self.notes.append(job_return.return_value)

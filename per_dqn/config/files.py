@@ -28,9 +28,9 @@ def find_config(folder: Path, name: str) -> Path | None:
     except OSError:
         return None
     files = sorted(file for file in files if file.suffix.lower() in _SUFFIXES and file.is_file())
-    if len(files) > 1 and path not in files:
+    if len(files) > 1:
         raise SettingsError(f"both {files[0]} and {files[1].name} are there; keep one")
-    return path if path in files else next(iter(files), None)
+    return next(iter(files), None)
 
 
 class FileSource(ConfigSource):

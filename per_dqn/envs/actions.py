@@ -58,7 +58,10 @@ class ProductActions:
         """From a mask for each part, apart or joined, or from one over the combinations."""
         counts = self._counts
         apart = isinstance(mask, tuple | list) and tuple(map(np.size, mask)) == counts
-        if not apart and np.shape(mask) != counts and np.size(mask) == sum(counts):
+        grid = (
+            isinstance(self.space, spaces.MultiDiscrete) and not apart and np.shape(mask) == counts
+        )
+        if not apart and not grid and np.size(mask) == sum(counts):
             mask, apart = np.split(np.ravel(mask), np.cumsum(counts)[:-1]), True
         if not apart:
             return _booleans(np.ravel(mask), self.size, f", or {sum(counts)} for the parts joined")

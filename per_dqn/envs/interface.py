@@ -22,7 +22,6 @@ def is_reset_result(result: Any) -> bool:
 
 def explain_reset(env: gym.Env, error: Exception) -> None:
     """Raise our own error if the interface is to blame. Return if the environment's code is."""
-    _explain_mismatch(error)
     if any(f"unexpected keyword argument '{name}'" in str(error) for name in ("seed", "options")):
         raise EnvError(OLD_GYM) from None
     old = False
@@ -30,6 +29,7 @@ def explain_reset(env: gym.Env, error: Exception) -> None:
         old = not is_reset_result(env.unwrapped.reset(seed=0))
     if old:
         raise EnvError(OLD_GYM) from None
+    _explain_mismatch(error)
 
 
 def explain_step(error: Exception) -> None:

@@ -17,6 +17,7 @@ from per_dqn.envs.interface import OLD_GYM
 from per_dqn.envs.masks import MaskInInfo
 from per_dqn.envs.observations import observations_for
 from per_dqn.envs.registry import find_spec
+from per_dqn.envs.spaces import in_own_form
 from per_dqn.errors import SettingsError, import_extra, missing_extra
 
 Origin = EnvSpec | Callable[..., gym.Env]
@@ -106,9 +107,10 @@ class _Copied(gym.ObservationWrapper):
         self._form = observations_for(env.observation_space) if checked else None
 
     def observation(self, observation: Any) -> Any:
-        if self._form:
-            self._form.encode(observation)
-        return copy.deepcopy(observation)
+        if not self._form:
+            return copy.deepcopy(observation)
+        self._form.encode(observation)
+        return in_own_form(self.observation_space, observation)
 
 
 def _located(option: Any) -> Any:

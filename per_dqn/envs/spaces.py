@@ -67,6 +67,15 @@ def numbers(leaf: Leaf, value: Any) -> np.ndarray:
     return array
 
 
+def in_own_form(space: Any, value: Any) -> Any:
+    """A copy of a value that fits the space, in the space's own types and shapes."""
+    if isinstance(space, spaces.Dict):
+        return {key: in_own_form(part, value[key]) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(in_own_form, space, value))
+    return numbers(space, value).astype(space.dtype)[()]
+
+
 def unbatched(space: Any, value: Any) -> list[Any] | None:
     """A batch's single observations, or None if this is no batch.
 

@@ -30,6 +30,11 @@ KILLS = [
     ("env=LunarLander-v3 backend=fused", 260),
     ("env=LunarLander-v3 backend=torch num_envs=2", "writing"),
     ("agent=rainbow", 260),
+    (
+        "env=tasks:Doors-v0 action_mask=true wrappers=[tasks.doubled] num_envs=3 env_workers=2",
+        260,
+    ),
+    ("env=toys:Spaces-v0 +env_kwargs.obs=mixed eval.share_env=true checkpoint.every=102", 260),
     ("env=Pendulum-v1 agent=sac num_envs=2", 260),
     ("env=Pendulum-v1 agent=td3 replay=rank", "writing"),
     ("env=MinAtar/Breakout-v0", 260),

@@ -39,6 +39,7 @@ def test_a_batch_gets_the_same_actions_as_single_observations(obs):
         "env=FrozenLake-v1 agent=rainbow",
         "env=MinAtar/Breakout-v0 network.dueling=true",
         "env=toys:Spaces-v0 +env_kwargs.obs=dict +env_kwargs.action=box",
+        "env=toys:Spaces-v0 +env_kwargs.obs=mixed +env_kwargs.action=multi",
         "env=toys:Spaces-v0 +env_kwargs.obs=channels_last +env_kwargs.action=box agent=td3 steps=1",
     ],
 )

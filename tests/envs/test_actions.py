@@ -1,0 +1,102 @@
+import itertools
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from helpers import TINY, final_state, train
+from hypothesis import given
+from hypothesis import strategies as st
+
+from per_dqn import load_policy
+from per_dqn.envs.actions import actions_for, check_bounded
+from per_dqn.errors import EnvError, SettingsError
+
+DOORS = "env=tasks:Doors-v0 action_mask=true"
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 4), st.integers(-3, 3)), min_size=1, max_size=4), st.data()
+)
+def test_a_product_holds_every_combination_and_masks_by_part(parts, data):
+    counts, starts = zip(*parts, strict=True)
+    actions = actions_for(spaces.MultiDiscrete(counts, start=starts))
+    table = [tuple(actions.decode(number)) for number in range(actions.size)]
+    assert table == list(itertools.product(*(range(s, s + n) for n, s in parts)))
+    masks = tuple(
+        np.int8(data.draw(st.lists(st.booleans(), min_size=n, max_size=n))) for n in counts
+    )
+    expected = [all(m[a - s] for m, a, s in zip(masks, row, starts, strict=True)) for row in table]
+    for form in masks, np.concatenate(masks), np.reshape(expected, counts):
+        assert actions.legal(form).tolist() == expected
+
+
+def test_multi_binary_masks_come_in_pairs():
+    actions = actions_for(spaces.MultiBinary(2))
+    for form in [1, 0, 1, 1], np.array([[1, 0], [1, 1]]):
+        assert actions.table[actions.legal(form)].tolist() == [[0, 0], [0, 1]]
+
+
+@pytest.mark.parametrize(("action", "best"), [("multi", [2, 1]), ("binary", [1, 1, 1])])
+def test_a_product_of_actions_is_learned(action, best):
+    tuning = "env=toys:Spaces-v0 steps=1500 agent.lr=0.02 agent.gamma=0"
+    policy = load_policy(train(tuning, env_kwargs={"action": action}), "last")
+    assert policy.act(np.zeros(3)).tolist() == best
+
+
+@pytest.mark.parametrize(("high", "dtype"), [(np.inf, "f4"), (1e20, "f8"), (65504, "f2")])
+def test_a_bound_that_stands_for_infinity(high, dtype):
+    check_bounded(spaces.Box(0, 1e9, (1,)))
+    with pytest.raises(SettingsError, match="unbounded"):
+        check_bounded(spaces.Box(0, high, (1,), np.dtype(dtype)))
+
+
+@pytest.mark.parametrize("mask", [[1, 1], [0, -np.inf, 0], [0, 2, 1], [0.5, 0, 0], "yes", None])
+def test_a_mask_that_is_none(mask):
+    with pytest.raises(ValueError, match="the action mask"):
+        actions_for(spaces.Discrete(3)).legal(mask)
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        "+env_kwargs.place=info backend=torch agent.hold_zipf=1.5 num_envs=3",
+        "+env_kwargs.place=obs agent=rainbow",
+        "+env_kwargs.place=obs preprocess.frame_stack=2",
+        "+env_kwargs.place=method agent.hold_zipf=1.5 eval.every=100",
+        "+env_kwargs.terminates=true +env_kwargs.dead_end=6",
+    ],
+)
+def test_no_illegal_action_is_ever_taken(job, cli):
+    run = train(f"{DOORS} {job}")
+    assert cli(run.run_dir, command="evaluate")[0] == 0
+
+
+def test_the_buffer_holds_the_mask_of_the_state_that_is_bootstrapped_from():
+    run = train(f"{DOORS} +env_kwargs.place=obs agent.n_step=4")
+    blocks = final_state(run.run_dir)["replay"]["storage"]["blocks"]
+    next_obs, masks = (
+        np.frombuffer(b[0][2], b[0][0]) for b in map(blocks.get, ["next_obs", "next_mask"])
+    )
+    assert next_obs.reshape(200, 5)[:, :4].tolist() == masks.reshape(200, 4).tolist()
+
+
+@pytest.mark.parametrize(
+    ("job", "message"),
+    [
+        ("+env_kwargs.dead_end=4", "step 4: .*no legal action"),
+        ("+env_kwargs.dead_end=6", "step 6: .*no legal action"),  # A time limit is not terminal.
+        ("+env_kwargs.dead_end=0", "step 0: .*no legal action"),
+        ("+env_kwargs.place=nowhere", r"has no mask in info.*action_masks\(\)"),
+    ],
+)
+def test_a_state_without_a_legal_action(job, message):
+    with pytest.raises(EnvError, match=message):
+        train(f"{DOORS} {job}")
+
+
+@pytest.mark.parametrize(
+    ("job", "hints"), [("env=Taxi-v4", 1), ("env=Taxi-v4 action_mask=true", 0), ("seed=0", 0)]
+)
+def test_an_unused_mask_gets_one_hint(cli, job, hints):
+    code, out, _ = cli(*TINY.split(), "steps=60", "num_envs=2", *job.split())
+    assert (code, out.count("add action_mask=true")) == (0, hints)

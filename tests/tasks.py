@@ -1,0 +1,143 @@
+"""Users' own tasks, sound and faulty. Workers import this, so it does without torch."""
+
+import os
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+class Doors(gym.Env):
+    """Higher doors pay more, and some are locked at each step. Trying one of those is a crash."""
+
+    action_space = spaces.Discrete(4, start=1)
+
+    def __init__(self, place="info", dead_end=None, terminates=False):
+        self._place, self._dead_end, self._terminates = place, dead_end, terminates
+        self.observation_space = spaces.Box(0, 9, (1,))
+        if place == "obs":
+            parts = {"observation": self.observation_space, "action_mask": spaces.MultiBinary(4)}
+            self.observation_space = spaces.Dict(parts)
+        if place == "method":
+            self.action_masks = lambda: self._open.astype(bool).tolist()
+        self._open = np.zeros(4, np.int8)  # Refilled at each step.
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._time = 0
+        return self._look()
+
+    def step(self, action):
+        assert self._open[action - 1], "an illegal action"
+        self._time += 1
+        obs, info = self._look()
+        over = self._time == 6
+        info |= {"is_success": action == 4, "cost": {"last": 2.0 * action}, "word": "text"}
+        return obs, float(action), over and self._terminates, over and not self._terminates, info
+
+    def _look(self):
+        self._open[:] = self.np_random.random(4) < 0.5
+        self._open[self.np_random.integers(4)] = 1
+        self._open *= self._time != self._dead_end
+        obs = np.float32([self._time])
+        if self._place == "obs":
+            return {"observation": obs, "action_mask": self._open}, {}
+        return obs, {"action_mask": self._open} if self._place == "info" else {}
+
+
+class Scripted(gym.Env):
+    """Gives `usual` and a reward of 1. From its third step on, `changes` replace parts of that."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, space=None, usual=(0.5, 0.5), **changes):
+        self.observation_space = spaces.Box(0, 1, (2,)) if space is None else space
+        self._usual, self._changes, self._steps = usual, changes, 0
+
+    def reset(self, *, seed=None, options=None):
+        return self._usual, {}
+
+    def step(self, action):
+        self._steps += 1
+        parts = {"obs": self._usual, "reward": 1.0, "terminated": False, "truncated": False}
+        parts |= {"truncated": self._steps % 5 == 0, "info": {}}
+        return tuple((parts | (self._changes if self._steps >= 3 else {})).values())
+
+
+class OldReset(Scripted):
+    def reset(self, *, seed=None, options=None):
+        return np.float32([0.5, 0.5])
+
+
+class OldSignature(Scripted):
+    def reset(self):
+        return np.float32([0.5, 0.5])
+
+
+class OldStep(Scripted):
+    def step(self, action):
+        return self._usual, 1.0, False, {}
+
+
+class OldGym:
+    observation_space, action_space = spaces.Box(0, 1, (2,)), spaces.Discrete(2)
+    metadata = {}  # noqa: RUF012
+    reset, step = OldSignature.reset, OldStep.step
+
+
+class Licensed(gym.Env):
+    """Allows one open instance, and all instances share one state."""
+
+    observation_space, action_space = spaces.Box(0, 9, (1,)), spaces.Discrete(2)
+    in_use, time = False, 0
+
+    def __init__(self):
+        if Licensed.in_use:
+            raise OSError("the licence is in use")
+        Licensed.in_use = True
+
+    def reset(self, *, seed=None, options=None):
+        Licensed.time = 0
+        return np.float32([0]), {}
+
+    def step(self, action):
+        assert Licensed.in_use
+        Licensed.time += 1
+        return np.float32([Licensed.time]), 1.0, Licensed.time == 7, False, {}
+
+    def close(self):
+        Licensed.in_use = False
+
+
+class Recording(Scripted):
+    calls = []  # noqa: RUF012
+
+    def __init__(self, **kwargs):
+        super().__init__()
+        self.calls.append(kwargs)
+
+
+class Faulty(Scripted):
+    def __init__(self, fault):
+        super().__init__()
+        self._fault = fault
+
+    def step(self, action):
+        print("a simulator's chatter")
+        if self._steps == 20:
+            Path(f"struck-{os.getpid()}").touch()
+            {"raise": lambda: 1 / 0, "die": lambda: os._exit(7), "hang": lambda: time.sleep(999)}[
+                self._fault
+            ]()
+        *outcome, _ = super().step(action)
+        return *outcome, {"handle": (n for n in range(3))}  # A generator can't be pickled.
+
+
+def doubled(env, factor=2):
+    return gym.wrappers.TransformReward(env, lambda reward: factor * reward)
+
+
+for _task in Doors, Scripted, OldReset, OldSignature, OldStep, OldGym, Licensed, Recording, Faulty:
+    gym.register(f"{_task.__name__}-v0", _task, max_episode_steps=50)
