@@ -119,19 +119,23 @@ class Composer:
     ) -> tuple[list[str], Traits]:
         if self.app.config_name != "train":
             config_of()  # Its own faults come first, or Hydra would blame an override.
-        # Which keys an agent has depends on the agent, and that is not chosen yet.
-        early = [line for line in given if not re.match(r"\W*agent\.", line)]
-        config = config_of(*early)
+
+        def draft(*env: str) -> DictConfig:
+            """Each pass takes a while, so this is the last one wherever it can be."""
+            try:
+                return config_of(*given, *env)
+            except SettingsError:  # Which keys an agent has depends on the agent, not chosen yet.
+                return config_of(*(x for x in given if not re.match(r"\W*agent\.", x)), *env)
+
+        typed = [str(each.value()) for each in parse(given) if each.key_or_group == "env"]
+        name = typed[-1] if typed else _env_in(draft())
+        preset = self.probe.preset(name) or _NO_PRESET
+        chosen = name if typed else draft().hydra.runtime.choices.env
+        env = [] if preset == chosen else [f"env={quoted(preset)}"]
+        config = draft(*env)  # The preset may hold env_kwargs.
         choices = config.hydra.runtime.choices
         if choices.get("family") is not None:
             raise SettingsError("family follows from the environment, and can't be set")
-        typed = any(line.startswith("env=") for line in given)
-        name = str(
-            choices.env if typed or OmegaConf.is_interpolation(config, "env") else config.env
-        )
-        preset = self.probe.preset(name) or _NO_PRESET
-        env = [] if preset == choices.env else [f"env={quoted(preset)}"]
-        config = config_of(*early, *env)  # Its preset, found only now, may hold env_kwargs.
         with self.app.scope(config), explained_hydra_errors():
             values = {
                 key: _plain(config, key) for key in ("env_kwargs", "wrappers") if key in config
@@ -174,6 +178,12 @@ class Composer:
                 raise SettingsError(f"{line} applies to Atari's screens only, not to {traits.name}")
         if config.get("under_apex") and not self.under_apex:
             raise SettingsError("under_apex can't be set; start scripts/apex.py with torchrun")
+
+
+def _env_in(config: DictConfig) -> str:
+    """A config names its environment by a key, or by a choice of preset."""
+    follows_choice = OmegaConf.is_interpolation(config, "env")
+    return str(config.hydra.runtime.choices.env if follows_choice else config.env)
 
 
 def _first_with(folders: Sequence[Path], name: str) -> int:
