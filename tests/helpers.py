@@ -74,7 +74,7 @@ def random_batch(overrides, rng):
     weights = rng.uniform(0.1, 1, size).astype(np.float32)
     extras = {"span": rng.uniform(1, 3, size).astype(np.float32)}
     if task.masked:  # Some rows have no legal action, as terminal ones do.
-        extras["next_mask"] = rng.random((size, task.actions.size)) < 0.5
+        extras["mask"], extras["next_mask"] = rng.random((2, size, task.actions.size)) < 0.5
     batch = Batch(obs, action, reward, next_obs, discount, weights, np.arange(size))
     return batch.with_extras(extras)
 

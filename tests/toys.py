@@ -10,7 +10,7 @@ from gymnasium import spaces
 from hydra.experimental.callback import Callback
 from torch import nn
 
-from per_dqn.replay import Proportional, Uniform
+from per_dqn.replay import Field, Proportional, Uniform
 
 OBSERVATIONS = {
     "box": spaces.Box(-2, 6, (3,)),
@@ -174,3 +174,10 @@ class Noting(Callback):
 
     def on_job_end(self, config, job_return, **kwargs):
         self.notes.append(job_return.return_value)
+
+
+class Length(Field):
+    name = "length"
+
+    def read(self, env):
+        return env.length

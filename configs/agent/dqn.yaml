@@ -19,6 +19,9 @@ epsilon_end: 0.05
 epsilon_fraction: 0.2
 hold_zipf: null
 cut_returns: false
+munchausen: false
+munchausen_tau: 0.03
+munchausen_alpha: 0.9
 noisy: false
 noise_std: 0.5
 categorical: false

@@ -12,6 +12,7 @@ from per_dqn.agents import architecture, losses
 from per_dqn.agents.exploration import EpsilonGreedy, Explorer
 from per_dqn.agents.heads import Categorical, Head
 from per_dqn.agents.learner import Learner
+from per_dqn.agents.munchausen import Munchausen
 from per_dqn.agents.schedules import Linear
 from per_dqn.agents.target_rules import Double, TargetRule
 from per_dqn.agents.transfer import Tensors
@@ -35,6 +36,8 @@ class DQN(Learner):
         self.target = self._target_of("q", self.online)
         self.head: Any = self.policy.head
         self.rule = Double() if self.settings.double else TargetRule()
+        if self.settings.munchausen:
+            self.rule = Munchausen(self.settings.munchausen_tau, self.settings.munchausen_alpha)
         if rule := self.settings.target_rule:
             self.rule = targets.constructor("agent.target_rule", rule, TargetRule)()
 

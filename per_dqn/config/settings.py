@@ -19,6 +19,7 @@ from pydantic import (
 
 BUILT_IN_NETWORK = "per_dqn.networks.Network"
 SUPPORT = 100.0  # The categorical head reaches this far each way, unless v_min or v_max is set.
+LOWEST_BONUS = -1.0  # Munchausen's log policy is cut off here.
 
 
 def _not_a_switch(value: Any) -> Any:
@@ -88,6 +89,9 @@ class DQNSettings(AgentSettings):
         "hold each random action for a Zipf(this) number of steps; null: one step"
     )
     cut_returns: StrictBool = _about("end n-step returns at an exploring action", default=False)
+    munchausen: StrictBool = _about("Munchausen targets, in place of double Q", default=False)
+    munchausen_tau: Positive = _about("the temperature of their softmax policy", default=0.03)
+    munchausen_alpha: Share = _about("how much of its log is added to the reward", default=0.9)
     noisy: StrictBool = _about("explore with noisy layers")
     noise_std: Positive = _about("the noisy layers' first scale")
     categorical: StrictBool = _about("learn a distribution of returns (C51)")
@@ -101,7 +105,14 @@ class DQNSettings(AgentSettings):
     def support(self) -> tuple[float, float]:
         """The range of the categorical head, in the units that the network learns."""
         low, high = self.v_min, self.v_max
-        return -SUPPORT if low is None else low, SUPPORT if high is None else high
+        low, high = -SUPPORT if low is None else low, SUPPORT if high is None else high
+        return low + LOWEST_BONUS * self.munchausen, high  # A bad action lies that much lower.
+
+    @model_validator(mode="after")
+    def _one_target_rule(self) -> "DQNSettings":
+        if self.munchausen and self.target_rule:
+            raise ValueError("munchausen=true is a target rule, and so is target_rule; choose one")
+        return self
 
     @model_validator(mode="after")
     def _ordered_range(self) -> "DQNSettings":

@@ -104,7 +104,7 @@ class Episodes:
         if self._range is not None and not _within(row, self._range):
             self._out_of_range(obs, row)
         if self._task.masked:
-            self.mask = self._legal(info.get(masks.MASK), terminated)
+            self.previous_mask, self.mask = self.mask, self._legal(info.get(masks.MASK), terminated)
         self.obs, self.info = row, info
 
     def _legal(self, mask: Any, terminated: bool) -> np.ndarray:

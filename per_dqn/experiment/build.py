@@ -23,7 +23,7 @@ from per_dqn.replay import (
     Scheme,
     Stage,
 )
-from per_dqn.replay.fields import NextMask
+from per_dqn.replay.fields import Mask, NextMask
 from per_dqn.replay.n_step import NStepWindow, Sink
 from per_dqn.training import calibration
 from per_dqn.training.callbacks import Callback, StopAt
@@ -65,6 +65,8 @@ def build_replay(settings: Settings, task: Task) -> PrioritizedReplayBuffer:
 def build_fields(settings: Settings, task: Task) -> list[Field]:
     """Everything that a transition holds beyond the usual five."""
     fields = [*calibration.fields(settings), *[NextMask(task.actions.size)] * task.masked]
+    if task.masked and settings.agent.kind == "dqn" and settings.agent.munchausen:
+        fields.append(Mask(task.actions.size))
     for entry in settings.replay.fields:
         field = targets.constructor("replay.fields", entry, Field, {"task": task})()
         name = getattr(field, "name", "")

@@ -38,7 +38,7 @@ class FusedActorCritic(FusedTwin):
         self._actor = Passes(actor, (features,), size, self._scratch)
         self._critics = [Passes(s, (features + actions,), size, self._scratch) for s in stacks]
 
-        self._x, self._next_x = (algebra.matrix(features + actions, size) for _ in range(2))
+        self._x, self._next_x = self.batch.x, self.batch.next_x
         self._obs, self._action = np.split(self._x, [features])
         self._next_obs, self._next_action = np.split(self._next_x, [features])
         self._outputs, self._d_outputs = (
@@ -80,7 +80,7 @@ class FusedActorCritic(FusedTwin):
     def _improve_critics(self, next_values: Iterable[Call]) -> Iterator[Call]:
         """`next_values` go from `_next_obs` to `_next_q`."""
         batch, adam = self.batch, self._critics_adam
-        yield from batch.prepare(self._actor, self._obs, self._next_obs)
+        yield from batch.prepare(self._actor)
         yield algebra.transpose(self._action, batch.action)
         yield from next_values
         yield from self._judge(self._q, ONLINE, self._x)

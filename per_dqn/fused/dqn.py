@@ -1,6 +1,7 @@
-"""The twin of `agents/dqn.py`, and of its target rules."""
+"""The twin of `agents/dqn.py`."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,12 @@ import numpy as np
 from per_dqn.agents.dqn import DQN
 from per_dqn.agents.exploration import Masks
 from per_dqn.agents.heads import Categorical
-from per_dqn.agents.target_rules import Double
-from per_dqn.fused import algebra
-from per_dqn.fused.heads import CategoricalHead, ScalarHead
+from per_dqn.fused import algebra, target_rules
+from per_dqn.fused.heads import CategoricalHead, ScalarHead, pick
 from per_dqn.fused.network import Passes
 from per_dqn.fused.noise import Noise
 from per_dqn.fused.optimizer import GRADIENTS, ONLINE, TARGET
-from per_dqn.fused.program import Call, Program, call
+from per_dqn.fused.program import Call, Giving, Program, call
 from per_dqn.fused.refusal import NotFusable
 from per_dqn.fused.twin import FusedTwin
 from per_dqn.jit import recorded
@@ -31,6 +31,7 @@ class FusedDQN(FusedTwin):
         categorical = type(learner.head) is Categorical
         self._head = CategoricalHead(learner.head) if categorical else ScalarHead(learner.settings)
         self._actions, self._dueling = learner.task.actions.size, stack.dueling
+        self._noisy = stack.noisy
         self._passes = Passes(stack, self._seen.obs.shape, self.batch.size, self._scratch)
         self._noises: list[Noise] = []  # Of the update's passes, in order.
         self._parts = [list(self._update()), [self._flat.follow(learner.settings.tau)]]
@@ -42,7 +43,7 @@ class FusedDQN(FusedTwin):
         self._choose, self._was_masked = Program(self._act()), False
 
     def act(self, observations: Sequence[np.ndarray], masks: Masks) -> list[Any]:
-        if self._noises:
+        if self._noisy:
             self._acting_noise.draw()
             self._add_noise.run()
         if self._was_masked and masks is None:
@@ -57,40 +58,27 @@ class FusedDQN(FusedTwin):
         return actions
 
     def _prepare_step(self, lr: float) -> int:
-        for noise in self._noises:
-            noise.draw()
+        if self._noisy:
+            for noise in self._noises:
+                noise.draw()
         self._flat.prepare_step(lr)
         return self.learner.updates % self.learner.settings.target_every == 0
 
     def _update(self) -> Iterator[Call]:
-        batch, flat = self.batch, self._flat
-        x, next_x = (algebra.matrix(self._seen.x.size, batch.size) for _ in range(2))
-        predictions, nexts = algebra.zeros(2, self._head.size, x.shape[1])
-        slopes = np.zeros(predictions.shape)
-        outputs, d_outputs = (self._outputs(x.shape[1]) for _ in range(2))
+        batch, flat, rule = self.batch, self._flat, self.learner.rule
+        online, target = partial(self._forward, ONLINE), partial(self._forward, TARGET)
+        yield from batch.prepare(self._passes)
+        nexts = yield from target_rules.TWINS[type(rule)](rule, batch, self._head, online, target)
 
-        yield from batch.prepare(self._passes, x, next_x)
-        yield from self._next_predictions(nexts, next_x)
-        noise = self._noise(ONLINE)
-        yield from self._forward(outputs, x, noise)
-        yield call(_pick, predictions, outputs[: self._actions], batch.action)
+        predictions = yield from pick((yield from online(batch.x)), batch.action)
+        slopes, d_outputs = np.zeros(predictions.shape), self._outputs(predictions.shape[1])
         yield from self._head.loss(slopes, predictions, nexts, batch)
         yield call(_unpick, d_outputs, slopes, batch.action, self._actions)
-        d_out = d_outputs.reshape(-1, x.shape[1])
-        yield from self._passes.backward(noise.weights, flat.weights(GRADIENTS), x, d_out)
+
+        noise, d_out = self._noises[-1], d_outputs.reshape(-1, predictions.shape[1])
+        yield from self._passes.backward(noise.weights, flat.weights(GRADIENTS), batch.x, d_out)
         yield from noise.std_gradients()
         yield flat.step()
-
-    def _next_predictions(self, nexts: np.ndarray, next_x: np.ndarray) -> Iterator[Call]:
-        """The target rule."""
-        picker = outputs = self._outputs(next_x.shape[1])
-        yield from self._forward(outputs, next_x, self._noise(TARGET))
-        if type(self.learner.rule) is Double:
-            picker = self._outputs(next_x.shape[1])
-            yield from self._forward(picker, next_x, self._noise(ONLINE))
-        next_action = np.zeros(self.batch.size, np.int64)
-        yield from self._best(next_action, picker, self.batch.next_mask)
-        yield call(_pick, nexts, outputs[: self._actions], next_action)
 
     def _act(self) -> Iterator[Call]:
         outputs, weights = self._outputs(1), self._acting_noise.weights
@@ -98,34 +86,27 @@ class FusedDQN(FusedTwin):
         yield from self._passes.forward_one(weights, self._seen.x, outputs.reshape(-1))
         if self._head.size > 1:  # Scalar advantages rank actions as their Q-values do.
             yield from self._combine(outputs)
-        yield from self._best(self._choice, outputs, self._legal)
+        chances = yield from self._head.chances(outputs[: self._actions])
+        yield from target_rules.best_legal(self._choice, self._head, chances, self._legal)
 
-    def _forward(self, outputs: np.ndarray, x: np.ndarray, noise: Noise) -> Iterator[Call]:
+    def _forward(self, row: int, x: np.ndarray) -> Giving:
+        online, outputs = self.learner.online, self._outputs(x.shape[1])
+        noise = Noise(self._flat, row, self.learner.target if row == TARGET else online, online)
+        self._noises.append(noise)
         yield from noise.add()
         yield from self._passes.forward(noise.weights, x, outputs.reshape(-1, x.shape[1]))
         yield from self._combine(outputs)
+        return outputs[: self._actions]
 
     def _combine(self, outputs: np.ndarray) -> Iterator[Call]:
         if self._dueling:
             yield call(_duel, outputs.reshape(len(outputs), -1), algebra.zeros(outputs[0].size))
-
-    def _best(self, best: np.ndarray, outputs: np.ndarray, legal: np.ndarray) -> Iterator[Call]:
-        values, calls = self._head.values(outputs[: self._actions])
-        yield from calls
-        yield call(_best_legal, best, values, legal)
 
     def _outputs(self, samples: int) -> np.ndarray:
         outputs = algebra.zeros(self._actions + self._dueling, self._head.size, samples)
         if self._passes.outputs != len(outputs) * self._head.size:
             raise NotFusable("the network's outputs do not fit the head")
         return outputs
-
-    def _noise(self, row: int) -> Noise:
-        online = self.learner.online
-        noise = Noise(self._flat, row, self.learner.target if row == TARGET else online, online)
-        if noise:
-            self._noises.append(noise)
-        return noise
 
 
 @recorded
@@ -144,31 +125,8 @@ def _duel(outputs: np.ndarray, offsets: np.ndarray) -> None:
 
 
 @recorded
-def _best_legal(best: np.ndarray, values: np.ndarray, legal: np.ndarray) -> None:
-    for i in range(len(best)):
-        choice, highest = 0, np.float32(-np.inf)
-        for action in range(len(values)):
-            # Without branches, which could not be predicted.
-            better = legal[i, action] & (values[action, i] > highest)
-            choice += (action - choice) * better
-            highest = values[action, i] if better else highest
-        best[i] = choice
-
-
-@recorded
-def _pick(predictions: np.ndarray, outputs: np.ndarray, actions: np.ndarray) -> bool:
-    for i in range(len(actions)):
-        action = actions[i]
-        if not 0 <= action < len(outputs):
-            return False
-        for atom in range(len(predictions)):
-            predictions[atom, i] = outputs[action, atom, i]
-    return True
-
-
-@recorded
 def _unpick(d_outputs: np.ndarray, slopes: np.ndarray, actions: np.ndarray, count: int) -> None:
-    """Back through `_pick`, and through `_duel` if there is a row after the `count` actions."""
+    """Back through `pick`, and through `_duel` if there is a row after the `count` actions."""
     dueling = len(d_outputs) > count
     for row in range(len(d_outputs)):
         for atom in range(len(slopes)):

@@ -15,13 +15,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from per_dqn.agents import DQN, Head, Learner, TargetRule
+from per_dqn.agents import DQN, Head, Learner
 from per_dqn.agents.actor_critic import SAC, TD3, ActorCritic
 from per_dqn.agents.heads import Categorical
 from per_dqn.agents.learner import Twin
-from per_dqn.agents.target_rules import Double
 from per_dqn.envs.observations import MixedObservations
 from per_dqn.errors import NonFiniteError
+from per_dqn.fused import target_rules
 from per_dqn.fused.actor_critic import FusedSAC, FusedTD3
 from per_dqn.fused.dqn import FusedDQN
 from per_dqn.fused.refusal import NotFusable
@@ -50,7 +50,7 @@ def fuse(learner: Learner) -> None:
 def _twin_of(learner: Learner) -> Twin:
     parts: list[tuple[Any, Any]] = [(learner, _TWINS)]
     if isinstance(learner, DQN):
-        parts += (learner.head, [Head, Categorical]), (learner.rule, [TargetRule, Double])
+        parts += (learner.head, [Head, Categorical]), (learner.rule, target_rules.TWINS)
     for part, known in parts:
         if type(part) not in known:
             raise NotFusable(f"{type(part).__name__} is a class of your own, which runs on torch")
@@ -158,7 +158,7 @@ def _made_up(learner: Learner, rng: np.random.Generator, size: float) -> Batch:
     if isinstance(learner, ActorCritic):
         action = rng.uniform(-1, 1, (rows, actions.size)).astype(np.float32)
     if learner.task.masked:  # Some rows have no legal action, as terminal ones do.
-        extras["next_mask"] = rng.random((rows, actions.size)) < 0.5
+        extras["mask"], extras["next_mask"] = rng.random((2, rows, actions.size)) < 0.5
     batch = Batch(obs, action, reward, next_obs, discount, weights, np.arange(rows))
     return batch.with_extras(extras)
 

@@ -9,7 +9,7 @@ from per_dqn.agents.heads import Categorical
 from per_dqn.config.settings import AgentSettings
 from per_dqn.fused import algebra
 from per_dqn.fused.inputs import FixedBatch
-from per_dqn.fused.program import Call, call, numbers
+from per_dqn.fused.program import Call, Giving, call, numbers
 from per_dqn.jit import recorded, subroutine
 
 _LOG2_E, _LOG_2 = np.float32(1 / math.log(2)), math.log(2)
@@ -26,9 +26,15 @@ class ScalarHead:
         delta = math.inf if squared else settings.huber_delta
         self._given = numbers(delta=delta, scale=2.0 if squared else 1.0)
 
-    def values(self, outputs: np.ndarray) -> tuple[np.ndarray, list[Call]]:
-        """Where the values will be, as [action, sample], and the calls that put them there."""
-        return outputs.reshape(len(outputs), -1), []
+    def chances(self, outputs: np.ndarray) -> Giving:
+        """The outputs in the form that `values` and `loss`'s `nexts` take."""
+        yield from ()
+        return outputs
+
+    def values(self, chances: np.ndarray) -> Giving:
+        """As [action, sample]."""
+        yield from ()
+        return chances.reshape(len(chances), -1)
 
     def loss(
         self, slopes: np.ndarray, predictions: np.ndarray, nexts: np.ndarray, batch: FixedBatch
@@ -45,24 +51,48 @@ class CategoricalHead:
     def __init__(self, head: Categorical) -> None:
         self.size, self._support = head.size, head.support.numpy()
 
-    def values(self, outputs: np.ndarray) -> tuple[np.ndarray, list[Call]]:
-        values, chances = algebra.zeros(*outputs[:, 0].shape), algebra.zeros(*outputs.shape[1:])
-        calls, spare = [], algebra.zeros(2, outputs.shape[2])
-        for value, logits in zip(values, outputs, strict=True):
-            calls.append(call(_softmax, chances, spare, logits))
-            calls.append(algebra.product(value[None], self._support[None], chances))
-        return values, calls
+    def chances(self, outputs: np.ndarray) -> Giving:
+        chances, spare = algebra.zeros(*outputs.shape), algebra.zeros(2, outputs.shape[2])
+        for out, logits in zip(chances, outputs, strict=True):
+            yield call(_softmax, out, spare, logits)
+        return chances
+
+    def values(self, chances: np.ndarray) -> Giving:
+        values = algebra.zeros(*chances[:, 0].shape)
+        for value, own in zip(values, chances, strict=True):
+            yield algebra.product(value[None], self._support[None], own)
+        return values
 
     def loss(
         self, slopes: np.ndarray, predictions: np.ndarray, nexts: np.ndarray, batch: FixedBatch
     ) -> Iterator[Call]:
         chances, targets = algebra.zeros(2, *predictions.shape)
         spare = algebra.zeros(2, predictions.shape[1])
-        yield call(_softmax, chances, spare, nexts)
-        yield call(_project, targets, chances, self._support, batch.reward, batch.discount)
+        yield call(_project, targets, nexts, self._support, batch.reward, batch.discount)
         yield call(_softmax, chances, spare, predictions)
         fields = batch.weights, batch.errors, batch.report
         yield call(_kl, slopes, predictions, chances, spare, targets, self._support, *fields)
+
+
+FusedHead = ScalarHead | CategoricalHead
+
+
+def pick(outputs: np.ndarray, actions: np.ndarray) -> Giving:
+    """Each sample's prediction for its action."""
+    predictions = algebra.zeros(*outputs.shape[1:])
+    yield call(_pick, predictions, outputs, actions)
+    return predictions
+
+
+@recorded
+def _pick(predictions: np.ndarray, outputs: np.ndarray, actions: np.ndarray) -> bool:
+    for i in range(len(actions)):
+        action = actions[i]
+        if not 0 <= action < len(outputs):
+            return False
+        for atom in range(len(predictions)):
+            predictions[atom, i] = outputs[action, atom, i]
+    return True
 
 
 @recorded
@@ -107,7 +137,7 @@ def _softmax(chances: np.ndarray, spare: np.ndarray, logits: np.ndarray) -> None
             spare[0, i] = max(spare[0, i], logits[atom, i])
     for atom in range(atoms):
         for i in range(samples):
-            power = _exp(logits[atom, i] - spare[0, i])
+            power = exp(logits[atom, i] - spare[0, i])
             chances[atom, i] = power
             spare[1, i] += power
     for atom in range(atoms):
@@ -116,7 +146,7 @@ def _softmax(chances: np.ndarray, spare: np.ndarray, logits: np.ndarray) -> None
 
 
 @subroutine
-def _exp(x: np.float32) -> np.float32:
+def exp(x: np.float32) -> np.float32:
     """For x <= 0. Unlike the C library's, it runs in vector lanes."""
     power = x * _LOG2_E
     power = _LOWEST_POWER if power < _LOWEST_POWER else power

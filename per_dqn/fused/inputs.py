@@ -28,11 +28,16 @@ class FixedBatch:
         )
         self.action = algebra.zeros(size, *actions.blank.shape, dtype=actions.blank.dtype)
         self.reward, self.discount, self.weights, self.span = algebra.zeros(4, size)
-        self.next_mask = np.ones((size, actions.size), bool)
+        self.mask, self.next_mask = np.ones((2, size, actions.size), bool)
+        # The networks' inputs. A critic's action follows the observation.
+        self._features = features = math.prod(observations.shape)
+        features += 0 if actions.kind == "discrete" else actions.size
+        self.x, self.next_x = (algebra.matrix(features, size) for _ in range(2))
         self.errors = np.zeros(size)
         self.report = numbers(loss=0, mean_value=0)
         names = [*FIELDS, *["span"] * learner.scaling.scales_values]
-        names += ["next_mask"] * learner.task.masked
+        if learner.task.masked:
+            names += ["next_mask", *["mask"] * getattr(learner.settings, "munchausen", False)]
         self.fields: dict[str, np.ndarray] = {name: getattr(self, name) for name in names}
 
     def fill(self, batch: Batch) -> None:
@@ -42,9 +47,10 @@ class FixedBatch:
                 raise ValueError(f"expected {name} of shape {place.shape}, got {column.shape}")
             place[:] = column
 
-    def prepare(self, passes: Passes, x: np.ndarray, next_x: np.ndarray) -> Iterator[Call]:
+    def prepare(self, passes: Passes) -> Iterator[Call]:
         """The twin of `Learner.prepare`."""
-        for inputs, obs in (x, self.obs), (next_x, self.next_obs):
+        for x, obs in (self.x, self.obs), (self.next_x, self.next_obs):
+            inputs = x[: self._features]
             yield from passes.load(inputs, obs.reshape(self.size, -1))
             yield from _scaled(inputs, self._scaling)
         if self._scaling.scales_values:

@@ -26,9 +26,6 @@ class Noise:
             for layer, (_, draws) in zip(_noisy(online), self._draws, strict=True)
         }
 
-    def __bool__(self) -> bool:
-        return bool(self._draws)
-
     def weights(self, group: Group) -> tuple[np.ndarray, np.ndarray]:
         """They hold from `add` until the next pass's."""
         return self._flat.weights(NOISY if group[0] in self._noises else self._row)(group)

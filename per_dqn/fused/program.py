@@ -5,7 +5,7 @@ cached by itself, so a run compiles those that it uses, and agents share them.
 """
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from typing import Any, NamedTuple, NoReturn
 
 import numba
@@ -25,6 +25,10 @@ _ADDRESS, _CAN_REFUSE, _LENGTH, _HEADER = range(4)  # The words that precede a c
 class Call(NamedTuple):
     words: list[int]
     arguments: tuple[Any, ...]  # Keeps the memory that the words point to.
+
+
+# Calls, and then the array that they fill: `outputs = yield from forward(x)`.
+Giving = Generator[Call, None, np.ndarray]
 
 
 def call(function: Any, *arguments: Any, strided: bool = False) -> Call:

@@ -25,13 +25,22 @@ class Field:
         return values[0]
 
 
-class NextMask(Field):
-    """The legal actions in the state that the target bootstraps from."""
+class Mask(Field):
+    """The actions that were legal where the action was taken."""
 
-    name, dtype = "next_mask", np.bool_
+    name, dtype = "mask", np.bool_
 
     def __init__(self, actions: int) -> None:
         self.shape = (actions,)
+
+    def read(self, env: Any) -> Any:
+        return env.previous_mask
+
+
+class NextMask(Mask):
+    """The legal actions in the state that the target bootstraps from."""
+
+    name = "next_mask"
 
     def read(self, env: Any) -> Any:
         return env.mask

@@ -71,6 +71,9 @@ def test_every_option_of_dqn(switches):
         "env=Acrobot-v1 agent.noisy=true",
         "env=Taxi-v4 action_mask=true agent.double=false",
         "env=Taxi-v4 action_mask=true agent=rainbow",
+        f"env=Acrobot-v1 agent.munchausen=true agent.munchausen_tau=0.1 {SCALED}",
+        "env=Taxi-v4 action_mask=true agent=rainbow agent.munchausen=true "
+        "agent.v_min=0 agent.v_max=3",
         "network._target_=toys.PlainStack",
         "network.hidden=[520,530] agent.batch_size=5",  # Taken in bands.
         f"env=Pendulum-v1 agent=sac agent.target_every=2 agent.target_entropy=3 {SCALED}",

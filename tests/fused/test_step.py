@@ -10,6 +10,9 @@ from per_dqn.replay.storage import Storage
 from per_dqn.replay.sum_tree import SumTree
 from per_dqn.training.loop import Trainer
 
+SCALED = "normalize.observations=true normalize.values=true"
+OWN_PARTS = "replay.fields=[toys.Length] replay.stages=[per_dqn.replay.Stage]"
+
 
 @pytest.fixture
 def one_call_steps(monkeypatch):
@@ -23,7 +26,8 @@ def one_call_steps(monkeypatch):
     [
         "replay.clip=0.5 agent.target_every=7",
         "env=Taxi-v4 action_mask=true agent=rainbow replay=lap train.every=2",
-        "env=Pendulum-v1 agent=td3 replay=uniform",
+        f"env=Taxi-v4 action_mask=true agent.munchausen=true {SCALED} {OWN_PARTS}",
+        f"env=Pendulum-v1 agent=td3 replay=uniform {SCALED}",
     ],
 )
 def test_one_call_does_exactly_what_the_loop_does(job, one_call_steps, monkeypatch):
