@@ -1,6 +1,7 @@
 import importlib
 import os
 
+import processes
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -21,6 +22,12 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _leaving_no_process():
+    yield
+    processes.discard_all()
 
 
 @pytest.fixture

@@ -1,14 +1,11 @@
 """What several test files share."""
 
 import functools
-import os
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import torch
+from processes import ROOT, finish, fork, posix_only, start, start_warm, wait_until  # noqa: F401
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 import per_dqn
@@ -23,7 +20,6 @@ from per_dqn.replay import Batch
 from per_dqn.run.archive import read_archive
 from per_dqn.run.folder import RunFolder
 
-ROOT = Path(__file__).resolve().parents[1]
 TINY = (
     "steps=300 train.learning_starts=50 train.every=2 eval.every=0 eval.episodes=1 "
     "eval.max_steps=30 log.every=100 agent.batch_size=8 network.hidden=[16] replay.capacity=200"
@@ -113,35 +109,10 @@ def events(run_dir):
     return found
 
 
-def start(*arguments, **variables):
-    """A real Python process that finds the project and the toy environments."""
-    path = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
-    return subprocess.Popen(
-        [sys.executable, *map(str, arguments)],
-        env=os.environ | {"PYTHONPATH": path} | {k: str(v) for k, v in variables.items()},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-
-
-def finish(process):
-    try:
-        output = process.communicate(timeout=300)[0]
-    finally:
-        process.terminate()
-    return process.returncode, output
-
-
-def wait_until(condition, process):
-    deadline = time.monotonic() + 200
-    while not condition():
-        assert process.poll() is None, process.communicate()[0]
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 def flip_a_byte(path, position=None):
-    data = bytearray(path.read_bytes())
-    data[len(data) // 2 if position is None else position] ^= 0x10
-    path.write_bytes(data)
+    position = path.stat().st_size // 2 if position is None else position
+    with path.open("r+b") as file:
+        file.seek(position)
+        flipped = file.read(1)[0] ^ 0x10
+        file.seek(position)
+        file.write(bytes([flipped]))

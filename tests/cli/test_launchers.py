@@ -7,7 +7,8 @@ from pathlib import Path
 
 import psutil
 import yaml
-from helpers import ROOT, TINY, composer, final_state, finish, start, train, wait_until
+from helpers import ROOT, TINY, composer, final_state, train
+from processes import finish, posix_only, start_warm, wait_until
 
 from per_dqn.run.folder import RunFolder
 
@@ -15,7 +16,7 @@ from per_dqn.run.folder import RunFolder
 def test_joblib_survives_a_job_that_kills_its_process():
     job = f"-m hydra/launcher=joblib hydra.launcher.n_jobs=2 {TINY} env=toys:OneState-v0"
     code, output = finish(
-        start(ROOT / "train.py", *job.split(), "+env_kwargs.fault=die,none", "run_dir=s")
+        start_warm(ROOT / "train.py", *job.split(), "+env_kwargs.fault=die,none", "run_dir=s")
     )
     dead, alive = (RunFolder(path) for path in sorted(Path("s").glob("00*")))
     assert code == 1, output
@@ -43,10 +44,11 @@ def test_the_slurm_example_composes():
     assert launcher.max_num_timeout > 0
 
 
+@posix_only
 def test_a_preempted_submitit_job_is_requeued_and_resumes():
-    job = f"{TINY} steps=30000 log.every=1000 checkpoint.every=0"
+    job = f"{TINY} env=faulty:Slow-v0 steps=3000 backend=torch train.every=20 checkpoint.every=0"
     options = "hydra/launcher=submitit_local --seeds 1 --output out"
-    process = start(ROOT / "scripts/compare.py", *f"{job} {options}".split())
+    process = start_warm(ROOT / "scripts/compare.py", *f"{job} {options}".split())
     folder = RunFolder("out/runs/000/seed-0")
     metrics = folder.metrics_file
     wait_until(lambda: metrics.exists() and "train/loss" in metrics.read_text(), process)

@@ -1,38 +1,72 @@
-"""Real torchrun jobs, on loopback."""
+"""Real jobs of several processes, on loopback."""
 
 import contextlib
 import socket
+import sys
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 import torch
-from helpers import ROOT, TINY, events, finish, learner_for, plain, start, wait_until
+from gymnasium.envs.toy_text import TaxiEnv
+from helpers import ROOT, TINY, UNSCALED, events, learner_for, plain, task_for
+from processes import as_python, finish, fork, posix_only, start_warm, wait_until
 
 import per_dqn
+from per_dqn.agents import DQN
 from per_dqn.distributed import wire
 from per_dqn.distributed.actor import epsilon_of
+from per_dqn.experiment import build
+from per_dqn.run.archive import read_archive
 from per_dqn.run.folder import RunFolder
+from per_dqn.training.calibration import Calibrator
+
+pytestmark = posix_only
+APEX = ROOT / "scripts/apex.py"
 
 
-def torchrun(job, processes=3, restarts=0):
+def loopback():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    options = f"--master-addr=127.0.0.1 --master-port={port} --max-restarts={restarts}"
-    launcher = f"-m torch.distributed.run {options} --nproc-per-node={processes}"
-    return start(
-        *launcher.split(),
-        ROOT / "scripts/apex.py",
-        *job.split(),
-        GLOO_SOCKET_IFNAME=socket.if_indextoname(1),
-    )
+    interface = socket.if_indextoname(1)
+    return {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": interface}
+
+
+def torchrun(job, processes=3, restarts=0):
+    """The real launcher. On Linux it forks its workers, which spares each the imports."""
+    place = loopback()
+    options = f"--master-addr=127.0.0.1 --master-port={place['MASTER_PORT']} --run-path"
+    options += " --start-method=fork" * (sys.platform == "linux")
+    options += f" --max-restarts={restarts} --nproc-per-node={processes}"
+    return start_warm("-m", "torch.distributed.run", *options.split(), APEX, *job.split(), **place)
+
+
+def one_actor(job, prepare=lambda: None):
+    """A learner and an actor, as torchrun would start them. Each calls `prepare` first."""
+
+    def run():
+        prepare()
+        as_python(APEX, *f"{TINY} apex.send_every=20 {job} run_dir=run".split())
+
+    place = loopback()
+    outcomes = list(map(finish, [fork(run, RANK=rank, WORLD_SIZE=2, **place) for rank in (0, 1)]))
+    assert [code for code, _ in outcomes] == [0, 0], outcomes
 
 
 def worker(launcher, rank):
     children = psutil.Process(launcher.pid).children()
-    return next(child for child in children if child.environ().get("RANK") == str(rank))
+    workers = [child for child in children if "resource_tracker" not in str(child.cmdline())]
+    return sorted(workers, key=lambda child: (child.create_time(), child.pid))[rank]
+
+
+def stored_buffer():
+    settings = RunFolder("run").read_settings()
+    replay = build.build_replay(settings, task_for(settings))
+    with read_archive(RunFolder("run").checkpoints()[-1]) as state:
+        replay.load_state_dict(state["trainer"]["replay"])
+    return replay
 
 
 def logged_step():
@@ -44,38 +78,78 @@ def logged_step():
 
 
 def test_a_job_outlives_a_stalled_actor_a_dead_actor_and_a_dead_learner():
-    job = "steps=24000 checkpoint.every=2000 eval.every=0 eval.episodes=1 train.every=2"
-    launcher = torchrun(job, restarts=2)
-    wait_until(lambda: logged_step() >= 2000, launcher)
+    job = f"{TINY} steps=8000 checkpoint.every=1000 log.every=200 train.every=10 apex.send_every=50"
+    launcher = torchrun(f"{job} env=faulty:Slow-v0", restarts=2)
+    wait_until(lambda: logged_step() >= 1000, launcher)
     worker(launcher, 1).suspend()
     stalled_at = logged_step()
-    wait_until(lambda: logged_step() >= stalled_at + 3000, launcher)
+    wait_until(lambda: logged_step() >= stalled_at + 600, launcher)
     worker(launcher, 1).kill()
-    wait_until(lambda: logged_step() >= stalled_at + 8000, launcher)
-    worker(launcher, 0).kill()
+    wait_until(lambda: "Resuming" in launcher.output(), launcher)
+    wait_until(lambda: logged_step() >= stalled_at + 3000, launcher)
     reached = logged_step()
+    worker(launcher, 0).kill()
     code, output = finish(launcher)
     assert code == 0, output
 
     [folder] = Path("runs").iterdir()
     resumed_from = int(output.split(" from step ")[-1].split(".")[0].replace(",", ""))
     assert output.count("Resuming") == 2
-    assert reached - resumed_from <= 2000
+    assert reached - resumed_from <= 1000
     summary, curves = RunFolder(folder).read_summary(), events(folder)
-    assert (summary["steps"], summary["updates"]) == (24_000, 11_500)
-    assert [step for step, _ in curves["replay/beta"]] == list(range(1000, 24_001, 1000))
+    assert (summary["steps"], summary["updates"]) == (8000, 795)
+    assert [step for step, _ in curves["replay/beta"]] == list(range(200, 8001, 200))
     for actor in 0, 1:
         assert max(rate for _, rate in curves[f"actors/{actor}/steps_per_second"]) > 0
-        assert np.median([age for _, age in curves[f"actors/{actor}/weight_age"]]) < 1500
+        assert np.median([age for _, age in curves[f"actors/{actor}/weight_age"]]) < 200
     assert per_dqn.load_policy(folder).act(np.zeros(4)) in (0, 1)
-    assert per_dqn.train(resume=folder, steps=24_100).summary["steps"] == 24_100
+    assert per_dqn.train(resume=folder, steps=8100).summary["steps"] == 8100
 
 
 def test_rainbow_on_atari():
-    small = "network.conv=[[4,8,8]] apex.send_every=20 apex.refresh_every=40 train.every=10"
-    code, output = finish(torchrun(f"{TINY} env=ALE/Pong-v5 agent=rainbow {small} run_dir=run", 2))
-    assert code == 0, output
-    assert RunFolder("run").read_summary()["updates"] == 25
+    small = "network.conv=[[4,8,8]] apex.refresh_every=40 train.every=10 steps=100"
+    one_actor(f"env=ALE/Pong-v5 agent=rainbow {small}")
+    assert RunFolder("run").read_summary()["updates"] == 5
+
+
+def test_first_priorities_are_the_errors():
+    one_actor(f"{UNSCALED} steps=100 train.learning_starts=100 alpha=1 replay.eps=0")
+    replay, policy = stored_buffer(), per_dqn.load_policy("run")
+    batch = replay.get(np.arange(100))
+    targets = batch.reward + batch.discount * policy.q_values(batch.next_obs).max(1)
+    errors = abs(targets - policy.q_values(batch.obs)[np.arange(100), batch.action])
+    assert errors.std() > 0.02 * errors.mean()
+    np.testing.assert_allclose(replay.probabilities(), errors / errors.sum(), rtol=1e-4)
+
+
+def test_actors_obey_masks_and_send_them():
+    one_actor("env=Taxi action_mask=true agent.n_step=1 apex.refresh_every=40 replay.capacity=300")
+    batch, taxi = stored_buffer().get(np.arange(300)), TaxiEnv()
+    masks, next_masks = (
+        np.array([taxi.action_mask(int(state)) for state in states.argmax(1)], bool)
+        for states in (batch.obs, batch.next_obs)
+    )
+    assert masks[np.arange(300), batch.action].all()
+    assert (batch.next_mask == next_masks)[batch.discount > 0].all()
+
+
+def test_actors_get_the_learners_scaling():
+    def note_what_the_actor_has():
+        errors = DQN.errors
+
+        def noting(learner, batch):
+            torch.save(learner.scaling.state_dict(), "actor.pt")
+            return errors(learner, batch)
+
+        DQN.errors = noting
+        refit = Calibrator.refit
+        Calibrator.refit = lambda self, replay: replay.added < 200 and refit(self, replay)
+
+    job = "normalize.observations=true normalize.values=true agent.lr=0 apex.refresh_every=20"
+    one_actor(job, note_what_the_actor_has)
+    fitted = per_dqn.load_policy("run", "last").scaling.state_dict()
+    assert plain(fitted) != plain(learner_for(job).scaling.state_dict())
+    assert plain(torch.load("actor.pt")) == plain(fitted)
 
 
 def test_without_torchrun_it_says_how_to_start(cli):

@@ -1,17 +1,19 @@
 import errno
 import itertools
-import json
 import shutil
 import signal
 from pathlib import Path
 
+import psutil
 import pytest
 import yaml
-from helpers import ROOT, TINY, events, final_state, finish, flip_a_byte, start, train, wait_until
+from helpers import ROOT, TINY, events, final_state, flip_a_byte, train
+from processes import finish, fork, posix_only, start_warm, wait_until
 
 import per_dqn
 from per_dqn.run import archive
 from per_dqn.run.folder import RunFolder
+from per_dqn.training.collector import Collector
 from per_dqn.training.evaluation import evaluate
 
 SAVING = "checkpoint.every=101 eval.every=100"
@@ -48,29 +50,45 @@ def curves_of(run_dir):
     return {tag: points for tag, points in events(run_dir).items() if tag in tags}
 
 
-@pytest.mark.parametrize("share", range(3))
-def test_killed_runs_resume_bit_for_bit(share):
-    jobs = [(f"killed-{i}", f"{TINY} {SAVING} {job}", at) for i, (job, at) in enumerate(KILLS)][
-        share::3
-    ]
-    code, output = finish(start(Path(__file__).with_name("killer.py"), json.dumps(jobs)))
-    assert code == 0, output
-    for run_dir, job, moment in jobs:
-        assert bool(list(Path(run_dir).glob("checkpoints/*.partial"))) == (moment == "writing")
-        resumed, whole = per_dqn.train(resume=run_dir, quiet=True), train(job)
-        assert final_state(run_dir) == final_state(whole.run_dir), job
-        assert curves_of(run_dir) == curves_of(whole.run_dir), job
-        assert (resumed.final_return, resumed.best_return) == (
-            whole.final_return,
-            whole.best_return,
-        )
-        assert len(list(Path(run_dir, "checkpoints").iterdir())) == 2
+def train_until_killed(job, moment):
+    collect, write_array = Collector.step, archive._write_array
+
+    def step(collector, step):
+        if step == moment:
+            psutil.Process().kill()
+        collect(collector, step)
+
+    def write(value, zip_file):
+        name = write_array(value, zip_file)
+        if moment == "writing" and "step-000000000202" in zip_file.filename and name == "3.npy":
+            zip_file.fp.flush()
+            psutil.Process().kill()
+        return name
+
+    Collector.step, archive._write_array = step, write
+    train(job, run_dir="run")
 
 
+@pytest.mark.parametrize(("job", "moment"), KILLS)
+def test_a_killed_run_resumes_bit_for_bit(job, moment):
+    job = f"{SAVING} {job}"
+    whole = train(job)
+    code, output = finish(fork(train_until_killed, job, moment))
+    assert code != 0
+    assert "Traceback" not in output
+    assert bool(list(Path("run").glob("checkpoints/*.partial"))) == (moment == "writing")
+    resumed = per_dqn.train(resume="run", quiet=True)
+    assert final_state("run") == final_state(whole.run_dir)
+    assert curves_of("run") == curves_of(whole.run_dir)
+    assert (resumed.final_return, resumed.best_return) == (whole.final_return, whole.best_return)
+    assert len(list(Path("run/checkpoints").iterdir())) == 2
+
+
+@posix_only
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_prints_the_way_back(number, cli):
     job = "steps=1e9 eval.every=0 log.every=100 checkpoint.every=0"
-    process = start(ROOT / "train.py", *job.split(), "run_dir=my run")
+    process = start_warm(ROOT / "train.py", *job.split(), "run_dir=my run")
     metrics = Path("my run/metrics.csv")
     wait_until(lambda: metrics.exists() and "train/loss" in metrics.read_text(), process)
     code, _, err = cli("resume=my run")
@@ -115,7 +133,7 @@ def test_ctrl_c_breaks_off_an_evaluation_and_resuming_makes_up_for_it(
 def test_a_thousand_steps_and_a_thousand_more_in_a_new_process():
     whole = train("steps=2000")
     train("steps=1000 train.horizon=2000", run_dir="halves")
-    code, output = finish(start(ROOT / "train.py", "resume=halves", "steps=2e3"))
+    code, output = finish(start_warm(ROOT / "train.py", "resume=halves", "steps=2e3"))
     assert code == 0, output
     assert final_state("halves") == final_state(whole.run_dir)
     for tag in "train/epsilon", "replay/beta":

@@ -1,4 +1,3 @@
-import resource
 import tracemalloc
 
 import numpy as np
@@ -58,6 +57,7 @@ def test_a_newer_format_is_refused_by_name(tmp_path, monkeypatch):
 
 
 def test_a_write_that_the_system_cuts_short_leaves_the_old_file(tmp_path):
+    resource = pytest.importorskip("resource")
     path = tmp_path / "a.npz"
     write_archive(path, STATE)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
