@@ -50,8 +50,8 @@ preprocess:
   nested_images: true
 
 normalize:
-  observations: false
-  values: false
+  observations: true
+  values: true
 
 atari:
   sticky_actions: null

@@ -20,8 +20,8 @@ _IMAGE_FEATURES = 128  # What is made of an image before an action, or other par
 
 
 def scaling(settings: Settings, task: Task) -> Scaling:
-    numeric = task.observations.numeric if settings.normalize.observations else None
-    return Scaling(numeric, settings.scales_values)
+    switches = settings.normalize.observations, settings.scales_values
+    return Scaling(task.observations.numeric, *switches, settings.agent.gamma)
 
 
 def unpacker(observations: Observations) -> nn.Module | None:

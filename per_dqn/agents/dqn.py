@@ -95,4 +95,6 @@ class DQN(Learner):
         agent, actions = self.settings, self.task.actions.size
         duration = agent.epsilon_fraction * settings.horizon
         epsilon = epsilon or Linear(agent.epsilon_start, agent.epsilon_end, duration).at
-        return EpsilonGreedy(self.act, actions, epsilon, agent.hold_zipf, settings.num_envs, seed)
+        return EpsilonGreedy(
+            self.act, actions, epsilon, agent.hold_zipf, settings.num_envs, seed, agent.cut_returns
+        )

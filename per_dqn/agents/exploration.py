@@ -40,7 +40,8 @@ class Explorer:
 class EpsilonGreedy(Explorer):
     """With `hold_zipf`, a random action is held for a while (Dabney et al., 2021).
 
-    That reaches states which independent random actions almost never do.
+    That reaches states which independent random actions almost never do. With `compares`, a random
+    action that happens to be the greedy one does not count as straying.
     """
 
     def __init__(
@@ -51,12 +52,15 @@ class EpsilonGreedy(Explorer):
         hold_zipf: float | None,
         num_envs: int,
         seed: Any,
+        compares: bool = False,
     ) -> None:
         super().__init__(seed)
         self._greedy, self._action_count = greedy, action_count
         self._epsilon, self._hold_zipf = epsilon, hold_zipf
         self._held = [0] * num_envs
         self._steps_left = [0] * num_envs
+        self._compares = compares
+        self._strayed: list[int] = []  # The environments that did so in the last round.
 
     def act(self, observations: Sequence[np.ndarray], step: int, masks: Masks = None) -> list[Any]:
         epsilon, rng, steps_left = self._epsilon(step), self._rng, self._steps_left
@@ -67,13 +71,20 @@ class EpsilonGreedy(Explorer):
                 legal = range(self._action_count) if masks is None else masks[i].nonzero()[0]
                 self._held[i] = int(legal[int(rng.random() * len(legal))])
                 steps_left[i] = self._duration()
+        self._strayed.clear()
         if not any(steps_left):
             return self._greedy(observations, masks)
-        actions = self._held.copy() if all(steps_left) else self._greedy(observations, masks)
+        needs_greedy = self._compares or not all(steps_left)
+        actions = self._greedy(observations, masks) if needs_greedy else [-1] * len(steps_left)
         for i, left in enumerate(steps_left):
             if left:
+                if actions[i] != self._held[i]:
+                    self._strayed.append(i)
                 actions[i], steps_left[i] = self._held[i], left - 1
         return actions
+
+    def strayed(self, env_index: int) -> bool:
+        return env_index in self._strayed
 
     def episode_ended(self, env_index: int) -> None:
         self._steps_left[env_index] = 0
@@ -82,11 +93,13 @@ class EpsilonGreedy(Explorer):
         return {"train/epsilon": self._epsilon(step)}
 
     def state_dict(self) -> dict[str, Any]:
-        return {**super().state_dict(), "held": self._held, "steps_left": self._steps_left}
+        holds = {"held": self._held, "steps_left": self._steps_left, "strayed": self._strayed}
+        return super().state_dict() | holds
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._held, self._steps_left = list(state["held"]), list(state["steps_left"])
+        self._strayed = list(state.get("strayed", ()))
 
     def _duration(self) -> int:
         return min(int(self._rng.zipf(self._hold_zipf)), _LONGEST_HOLD) if self._hold_zipf else 1

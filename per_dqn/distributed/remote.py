@@ -40,6 +40,7 @@ class RemoteActors:
         self.actors = len(self._ranks)
         self.started = False
         self.finished: list[FinishedEpisode] = []
+        self.lengths: set[int] = set()
 
     def step(self, step: int) -> None:
         if not self._unspent:
@@ -94,6 +95,7 @@ class RemoteActors:
             numbers = zip(self._info_keys, message["episode_info"][i].tolist(), strict=True)
             info = {key: number for key, number in numbers if not np.isnan(number)}
             self.finished.append(FinishedEpisode(step + i, score, length, info))
+            self.lengths.add(length)
 
     def _next_message(self) -> tuple[int, np.ndarray]:
         rank, message = self._inbox.get()

@@ -64,22 +64,23 @@ class Policy(nn.Module):
             raise SettingsError("q_values is for DQN and Rainbow; this policy is an actor")
         batch = unbatched(self.observation_space, obs)
         encode = self.task.observations.encode
-        inputs = self._inputs([encode(each) for each in ([obs] if batch is None else batch)])
-        values = self.scaling.in_users_units(self.greedy.values(inputs), inputs).cpu().numpy()
+        raw = self._unscaled([encode(each) for each in ([obs] if batch is None else batch)])
+        learned = self.greedy.values(self.scaling.observations(raw))
+        values = self.scaling.in_users_units(learned, raw).cpu().numpy()
         return values[0] if batch is None else values
 
     @torch.inference_mode()
     def choose(self, rows: Sequence[np.ndarray], legal: Masks = None) -> list[Any]:
         """`act` in the agent's terms: for observations as stored, its own actions."""
-        inputs = self._inputs(rows)
+        inputs = self.scaling.observations(self._unscaled(rows))
         mask = () if legal is None else (torch.from_numpy(np.array(legal)).to(inputs.device),)
         return list(self.greedy(inputs, *mask).cpu().numpy())
 
-    def _inputs(self, rows: Sequence[np.ndarray]) -> Tensor:
+    def _unscaled(self, rows: Sequence[np.ndarray]) -> Tensor:
         stored = torch.from_numpy(np.array(rows)).to(next(self.parameters()).device)
         if not stored.isfinite().all():
             raise ValueError("the observation is not finite")
-        return self.scaling.observations(self._unpack(stored) if self._unpack else stored)
+        return self._unpack(stored) if self._unpack else stored
 
     def _legal(self, observations: Sequence[Any], given: Any) -> Masks:
         if given is None and self.task.masked:

@@ -20,6 +20,7 @@ class Source(Protocol):
     """Where the loop's experience comes from: environments here, or actors elsewhere."""
 
     finished: list[FinishedEpisode]  # Whoever reports them empties the list.
+    lengths: set[int]  # Of all the episodes so far.
     actors: int  # Other processes that collect.
     envs: Sequence[Episodes]  # Those that this process steps.
 
@@ -52,6 +53,7 @@ class Collector:
         self._cut_returns = settings.agent.kind == "dqn" and settings.agent.cut_returns
         self._waiting_actions: list[Any] = []
         self.finished: list[FinishedEpisode] = []
+        self.lengths: set[int] = set()
 
     def step(self, step: int) -> None:
         envs = self.envs
@@ -77,6 +79,7 @@ class Collector:
             stage.push(obs, action, reward, env.obs, **extras)
         if over:
             self.finished.append(FinishedEpisode(step, env.score, env.length, dict(env.info)))
+            self.lengths.add(env.length)
             self._explorer.episode_ended(index)
             env.reset()
 

@@ -1,6 +1,7 @@
 """What the curves show of learning and of replay."""
 
 import numpy as np
+import torch
 
 from per_dqn.replay import PrioritizedReplayBuffer
 from per_dqn.training.loop import Trainer
@@ -21,9 +22,11 @@ def scalars(trainer: Trainer) -> dict[str, float]:
         ids, weights, errors, added, loss, value = map(
             np.array, zip(*trainer.recent_updates, strict=True)
         )
+        learner = trainer.learner
+        learned = torch.tensor(value.mean(), device=learner.device)
         values |= {
             "train/loss": loss.mean(),
-            "train/q_value": value.mean(),
+            "train/q_value": learner.scaling.in_users_units(learned).item(),
             "train/td_error": errors.mean(),
             "replay/effective_sample_size": effective_sample_size(weights).mean(),
             "replay/mean_weight": weights.mean(),
