@@ -5,6 +5,9 @@ preprocess:
   frame_stack: 4
   clip_rewards: true
 
+normalize:
+  values: false # Clipping sets their unit, as in the published results.
+
 network:
   hidden: [512]
 
