@@ -6,7 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from per_dqn.analysis.runs import Arm
-from per_dqn.analysis.statistics import Estimate, can_decide, estimate, verdicts
+from per_dqn.analysis.statistics import (
+    FEWEST_SEEDS,
+    MOST_SEEDS,
+    Estimate,
+    Verdict,
+    estimate,
+    verdict,
+)
 
 HEADER = (
     "Arm",
@@ -16,6 +23,7 @@ HEADER = (
     "Solved",
     "Steps to solve",
     "Stayed solved",
+    "Difference in area",
     "p",
     "Verdict",
 )
@@ -44,24 +52,39 @@ def _compare(env: str, arms: list[Arm], threshold: float | None) -> Comparison:
     if threshold is None and finished:
         threshold = finished[0].summary["reward_threshold"]
     baseline, *others = arms
-    areas = [[run.area for run in arm.finished] for arm in arms]
-    rows = [(*_measures(baseline, threshold), _NONE, "baseline")]
+    rows = [(*_measures(baseline, threshold), _NONE, _NONE, "baseline")]
     notes = []
-    for arm, verdict in zip(others, verdicts(areas[0], areas[1:]), strict=True):
+    for arm in others:
+        found = verdict(_areas(baseline), _areas(arm), len(others))
         # The runs that survive are no fair sample of an arm.
         whole = all(len(each.finished) == len(each.runs) for each in (arm, baseline))
-        word = verdict.word if whole else "inconclusive"
-        rows.append((*_measures(arm, threshold), f"{verdict.p_value:.3f}", word))
+        word = found.word if whole else "inconclusive"
+        difference = _NONE if np.isnan(found.difference.value) else _interval(found.difference, "+")
+        rows.append((*_measures(arm, threshold), difference, f"{found.p_value:.3f}", word))
         if not whole:
             notes.append(f"{arm.label} gets no verdict while it or the baseline has failed runs.")
+        elif word == "inconclusive" and not np.isnan(found.seeds_needed):
+            notes.append(_what_it_would_take(arm, found))
+        if whole and _areas(arm).keys() != _areas(baseline).keys():
+            notes.append(f"{arm.label} has other seeds than the baseline, so they are not paired.")
     fewest = min(len(arm.runs) for arm in arms)
-    if others and not can_decide(fewest, len(others)):
+    if others and fewest < FEWEST_SEEDS:
         notes.append(
             f"With {fewest} seeds an arm, no difference can be told from chance; add seeds."
         )
     for arm in arms:
         notes += [f"Failed: {run.path}: {run.failure}" for run in arm.runs if run.failure]
     return Comparison(env, threshold, arms, rows, notes)
+
+
+def _areas(arm: Arm) -> dict[int, float]:
+    return {run.settings.seed: run.area for run in arm.finished}
+
+
+def _what_it_would_take(arm: Arm, found: Verdict) -> str:
+    many = found.seeds_needed > MOST_SEEDS
+    seeds = f"over {MOST_SEEDS:,}" if many else f"about {found.seeds_needed}"
+    return f"{arm.label}: if the difference is as measured, deciding it takes {seeds} seeds an arm."
 
 
 def _measures(arm: Arm, threshold: float | None) -> tuple[str, ...]:
@@ -82,8 +105,8 @@ def _measures(arm: Arm, threshold: float | None) -> tuple[str, ...]:
     )
 
 
-def _interval(found: Estimate) -> str:
-    size = abs(found.value)
+def _interval(found: Estimate, sign: str = "") -> str:
+    size = np.nanmax(np.abs(found)) if sign else abs(found.value)
     digits = 0 if size >= 1000 else 1 if size >= 10 else 3
-    value, low, high = (f"{number:,.{digits}f}" for number in found)
+    value, low, high = (f"{number:{sign},.{digits}f}" for number in found)
     return value if np.isnan(found.low) else f"{value} [{low}, {high}]"

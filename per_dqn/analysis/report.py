@@ -17,9 +17,10 @@ from per_dqn.run.folder import safe_name
 
 METHOD = (
     "Figures are interquartile means over seeds, with 95% bootstrap intervals. The verdict rests "
-    "on the area under the curve, which is the mean evaluation return over training: a "
-    "permutation test against the baseline at the 5% level, with Holm's correction for the number "
-    "of arms. Inconclusive does not mean equal."
+    "on the area under the curve, which is the mean evaluation return over training. The "
+    "difference is the mean over seeds of the arm's area less the baseline's, with a 95% t "
+    "interval, widened for the number of arms; a verdict needs it to leave out 0. Inconclusive "
+    "does not mean equal."
 )
 _COLUMNS = (
     *("env", "arm", "seed", "status", "final_return", "best_return", "area_under_curve"),

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,9 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 LEVEL = 0.05
+FEWEST_SEEDS = 4  # Fewer can all agree by chance too often, however small their spread.
+MOST_SEEDS = 1000
+_POWER = 0.8
 
 
 class Estimate(NamedTuple):
@@ -22,7 +25,9 @@ class Estimate(NamedTuple):
 
 class Verdict(NamedTuple):
     word: str  # better, worse or inconclusive
-    p_value: float  # Adjusted for the number of arms.
+    p_value: float  # Adjusted for the number of arms, as the interval is.
+    difference: Estimate  # The arm's mean less the baseline's.
+    seeds_needed: float  # For each arm, were the difference as measured. It may be infinite.
 
 
 def iqm(samples: np.ndarray, axis: int = 0) -> Any:
@@ -40,36 +45,35 @@ def estimate(samples: ArrayLike) -> Estimate:
     return Estimate(centre, *result.confidence_interval)
 
 
-def verdicts(baseline: ArrayLike, arms: Sequence[ArrayLike]) -> list[Verdict]:
-    """A permutation test on the difference of interquartile means, with Holm's correction.
+def verdict(baseline: Mapping[int, float], arm: Mapping[int, float], arms: int = 1) -> Verdict:
+    """From each seed's score, for one of `arms` that are all held against this baseline.
 
-    Bootstrap intervals are too narrow with few seeds to decide by. This test holds its level with
-    any number: if no arm differs, the chance that any is called better or worse is at most 5%.
+    Runs that share a seed share their luck, so the interval is Student's over the seeds'
+    differences. Where the seeds differ it is Welch's. Either is widened by Bonferroni's rule, and
+    the verdict is whether it leaves out 0.
     """
-    tests = [_test(np.asarray(arm, float), np.asarray(baseline, float)) for arm in arms]
-    found: dict[int, Verdict] = {}
-    adjusted = 0.0
-    for place, index in enumerate(sorted(range(len(tests)), key=lambda i: tests[i][1])):
-        difference, p_value = tests[index]
-        adjusted = min(1.0, max(adjusted, (len(tests) - place) * p_value))
-        direction = "better" if difference > 0 else "worse"
-        decided = adjusted <= LEVEL and difference != 0
-        found[index] = Verdict(direction if decided else "inconclusive", adjusted)
-    return [found[index] for index in range(len(tests))]
+    seeds, level = min(len(arm), len(baseline)), LEVEL / arms
+    if seeds < FEWEST_SEEDS:
+        gap = np.mean([*arm.values()]) - np.mean([*baseline.values()]) if seeds else math.nan
+        return Verdict("inconclusive", 1.0, Estimate(gap, math.nan, math.nan), math.nan)
+    with warnings.catch_warnings(action="ignore"):  # SciPy warns when all seeds agree.
+        if arm.keys() == baseline.keys():
+            test = stats.ttest_rel([arm[seed] for seed in baseline], [*baseline.values()])
+        else:
+            test = stats.ttest_ind([*arm.values()], [*baseline.values()], equal_var=False)
+        low, high = test.confidence_interval(1 - level)
+    gap = float(np.mean([*arm.values()]) - np.mean([*baseline.values()]))
+    p_value = 1.0 if np.isnan(test.pvalue) else min(1.0, arms * float(test.pvalue))
+    if not np.isfinite(test.statistic):
+        low = high = gap
+    word = "inconclusive" if p_value > LEVEL else "better" if gap > 0 else "worse"
+    size = abs(np.nan_to_num(test.statistic)) / math.sqrt(seeds)
+    return Verdict(word, p_value, Estimate(gap, low, high), _seeds_needed(size, level))
 
 
-def can_decide(seeds: int, arms: int) -> bool:
-    """Whether even arms that lie wholly apart from the baseline would get a verdict."""
-    apart = np.arange(seeds, dtype=float)
-    return verdicts(apart, [apart + 2 * seeds] * arms)[0].word == "better"
-
-
-def _test(arm: np.ndarray, baseline: np.ndarray) -> tuple[float, float]:
-    if min(len(arm), len(baseline)) < 2:
-        return 0.0, 1.0
-
-    def difference(first: np.ndarray, second: np.ndarray, axis: int) -> Any:
-        return iqm(first, axis) - iqm(second, axis)
-
-    result = stats.permutation_test((arm, baseline), difference, n_resamples=4999, rng=0)
-    return float(result.statistic), float(result.pvalue)
+def _seeds_needed(size: float, level: float) -> float:
+    """To find a difference of `size` deviations four times in five."""
+    seeds = np.arange(FEWEST_SEEDS, MOST_SEEDS + 1)
+    bars = stats.t.isf(level / 2, seeds - 1) + stats.t.ppf(_POWER, seeds - 1)
+    enough = seeds[np.sqrt(seeds) >= bars / size] if size else []
+    return int(enough[0]) if len(enough) else math.inf
