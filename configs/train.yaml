@@ -16,6 +16,8 @@ env: ${hydra:runtime.choices.env}
 env_kwargs: {}
 wrappers: []
 action_mask: false
+hindsight: 0
+demos: null
 num_envs: 1
 env_workers: 0
 seed: 0
@@ -52,6 +54,12 @@ preprocess:
 normalize:
   observations: true
   values: true
+
+imitation:
+  priority_bonus: 1.0
+  margin: 0.8
+  weight: 1.0
+  pretrain_updates: 2000
 
 atari:
   sticky_actions: null

@@ -35,6 +35,7 @@ class DQN(Learner):
         self.online = self.policy.network
         self.target = self._target_of("q", self.online)
         self.head: Any = self.policy.head
+        self.imitation = settings.imitation if settings.demos else None
         self.rule = Double() if self.settings.double else TargetRule()
         if self.settings.munchausen:
             self.rule = Munchausen(self.settings.munchausen_tau, self.settings.munchausen_alpha)
@@ -55,9 +56,16 @@ class DQN(Learner):
         with torch.no_grad():
             wanted = self.rule.targets(batch, head, online, target)
 
-        predictions = head.pick(online(batch.obs), batch.action)
+        outputs = online(batch.obs)
+        predictions = head.pick(outputs, batch.action)
         sample_losses = head.losses(predictions, wanted)
         loss = losses.weighted_mean(sample_losses, batch.weights)
+        if imitation := self.imitation:
+            legal = batch.extras.get("mask")
+            shortfalls = losses.margin_losses(head(outputs), batch.action, legal, imitation.margin)
+            loss = loss + imitation.weight * losses.weighted_mean(
+                shortfalls * batch.demo, batch.weights
+            )
 
         with torch.no_grad():
             if self.settings.priority == "reducible":

@@ -24,6 +24,14 @@ def reducible_loss(online_losses: Tensor, target_losses: Tensor) -> Tensor:
     return (online_losses - target_losses).clamp(min=0)
 
 
+def margin_losses(values: Tensor, action: Tensor, legal: Tensor | None, margin: float) -> Tensor:
+    """DQfD: by how much each row's action fails to lead every other legal one by `margin`."""
+    taken = action.unsqueeze(1)
+    shortfalls = values + margin - values.gather(1, taken)
+    shortfalls = shortfalls if legal is None else torch.where(legal, shortfalls, 0.0)
+    return shortfalls.scatter(1, taken, 0.0).max(1).values
+
+
 def project(returns: Tensor, probabilities: Tensor, v_min: float, v_max: float) -> Tensor:
     """Share each return's probability between its two nearest atoms. Both are [batch, atoms]."""
     last = returns.shape[1] - 1

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,10 @@ import gymnasium as gym
 import numpy as np
 
 from per_dqn.cli.common import Parser, command, count, output_file
+from per_dqn.envs.datasets import Recording
 from per_dqn.envs.make import Recipe
 from per_dqn.errors import SettingsError, import_extra
+from per_dqn.run.archive import writing
 from per_dqn.run.folder import RunFolder
 
 _SMALLEST_VIDEO = 240  # Pixels on the shorter side.
@@ -23,6 +26,7 @@ def main() -> None:
     parser.add_policy_arguments()
     parser.add_argument("--episodes", type=count, default=20, help="default: 20")
     parser.add_argument("--video", type=Path, help="record the first episode, as .mp4 or .gif")
+    parser.add_argument("--record", metavar="DATASET", help="keep them as a Minari id or folder")
     args = parser.parse_args()
     settings = RunFolder(args.run).read_settings()
     recipe = Recipe.of(settings)
@@ -45,13 +49,19 @@ def main() -> None:
     torch.set_num_threads(1)
     policy = load_policy(args.run, args.which)
     fps = 60 / settings.atari.frame_skip if recipe.family == "atari" else None
-    with recipe.make(render=bool(args.video)) as env, _camera(env, args.video, fps) as watch:
+    unstacked = recipe.make_unstacked(render=bool(args.video))
+    recording = Recording(unstacked, args.record) if args.record else None
+    with recipe.stacked(recording or unstacked) as env, _camera(env, args.video, fps) as watch:
         if args.video and env.render_mode != "rgb_array":
             raise SettingsError(f"--video: {settings.env_factory} must set render_mode='rgb_array'")
         played = play(policy, env, settings, args.episodes, watch)
     print(f"{settings.env}, {args.which} policy: mean return {with_interval(played)}")
     if args.video:
         print(f"Video of the first episode: {args.video}")
+    if recording:
+        with writing(recording.folder):
+            recording.save()
+        print(f"The episodes, for demos={shlex.quote(args.record)}: {recording.folder}")
 
 
 @contextlib.contextmanager

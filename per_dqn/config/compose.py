@@ -25,11 +25,13 @@ from per_dqn.errors import SettingsError
 
 _GROUPS = "env", "agent", "network", "replay"
 _NO_PRESET = "no_preset"
-# While its key is true, `GROUP/when/CASE.yaml` and `GROUP/when/OPTION-CASE.yaml` apply.
+# While its key is on, `GROUP/when/CASE.yaml` and `GROUP/when/OPTION-CASE.yaml` apply.
 _CASES = {
     "noisy": "agent.noisy",
     "categorical": "agent.categorical",
     "clipped": "preprocess.clip_rewards",
+    "hindsight": "hindsight",
+    "demos": "demos",
     "apex": "under_apex",
 }
 
@@ -152,7 +154,7 @@ class Composer:
 
     def _cases(self, config: DictConfig) -> list[str]:
         with self.app.scope(config), explained_hydra_errors():
-            cases = [case for case, key in _CASES.items() if OmegaConf.select(config, key) is True]
+            cases = [case for case, key in _CASES.items() if OmegaConf.select(config, key)]
         lines, choices = [], config.hydra.runtime.choices
         for group in "family", "env", "replay":
             folders, option = self.app.folders, choices.get(group)

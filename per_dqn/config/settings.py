@@ -158,9 +158,10 @@ class ReplaySettings(Pluggable):
     fields: list[Part] = _about("classes that each store one more thing per transition", default=[])
     stages: list[Part] = _about("classes between the collector and the buffer", default=[])
     # A scheme has only those of these that its config sets.
-    eps: NonNegative = _about("added to each priority (proportional, rank)", default=0.0)
+    eps: NonNegative = _about("added to each priority (proportional, rank, reaper)", default=0.0)
     clip: Positive | None = _about("cap on the absolute error (proportional)", default=None)
     kappa: Positive = _about("lowest priority, and Huber threshold (lap)", default=1.0)
+    omega: Share = _about("how strongly reliability counts (reaper)", default=0.2)
 
 
 class PreprocessSettings(Section):
@@ -173,6 +174,15 @@ class PreprocessSettings(Section):
 class NormalizeSettings(Section):
     observations: StrictBool = _about("centre and scale each number by the data", default=False)
     values: StrictBool = _about("learn values in a unit fitted to the rewards", default=False)
+
+
+class ImitationSettings(Section):
+    priority_bonus: NonNegative = _about("added to a demonstration's error", default=1.0)
+    margin: NonNegative = _about(
+        "DQN: the lead that a demonstrated action should have", default=0.8
+    )
+    weight: NonNegative = _about("DQN: how much falling short of that lead counts", default=1.0)
+    pretrain_updates: Whole = _about("DQN: updates on them before the first step", default=0)
 
 
 class AtariSettings(Section):
@@ -224,6 +234,10 @@ class Settings(Section):
     env_factory: str | None = None  # The callable that `train(env=...)` was given.
     wrappers: list[Part] = _about("wrap the environment: [{_target_:NAME,...},...]", default=[])
     action_mask: StrictBool = _about("take only the environment's legal actions", default=False)
+    hindsight: Annotated[Whole, Field(le=100)] = _about(
+        "for goal environments: copies of each step, aimed at goals achieved later", default=0
+    )
+    demos: str | None = _about("demonstrations: a Minari dataset's id or folder", default=None)
     num_envs: Few = _about("environments to collect from")
     env_workers: Whole = _about("processes that step them; 0: this one", default=0)
     init_from: str | None = _about("start from this run's weights and scaling", default=None)
@@ -242,6 +256,7 @@ class Settings(Section):
     replay: ReplaySettings
     preprocess: PreprocessSettings
     normalize: NormalizeSettings = NormalizeSettings()
+    imitation: ImitationSettings = ImitationSettings()
     atari: AtariSettings
     train: TrainSettings
     eval: EvalSettings
@@ -260,6 +275,14 @@ class Settings(Section):
         for key, on in ("network.dueling", self.network.dueling), ("action_mask", self.action_mask):
             if on and self.agent.kind != "dqn":
                 raise ValueError(f"{key} is for DQN and Rainbow, not for {self.agent.name}")
+        return self
+
+    @model_validator(mode="after")
+    def _options_that_hindsight_lacks(self) -> "Settings":
+        if self.hindsight and self.preprocess.frame_stack > 1:
+            raise ValueError("hindsight can't relabel a stack; set preprocess.frame_stack=1")
+        if self.hindsight and self.replay.name == "reaper":
+            raise ValueError("replay=reaper needs whole episodes, and hindsight's copies form none")
         return self
 
     @model_validator(mode="after")

@@ -16,6 +16,8 @@ class Stream(enum.IntEnum):
     ENVS = 3
     EVALUATION = 4
     LATER_EVALUATION = 5
+    HINDSIGHT = 6
+    DEMONSTRATIONS = 7
 
     def seed(self, settings: Settings, *key: int) -> np.random.SeedSequence:
         return np.random.SeedSequence(settings.seed, spawn_key=(self.value, *key))

@@ -1,4 +1,4 @@
-"""From an agent's actions to the environment's own, and from the environment's masks."""
+"""Between an agent's actions and the environment's own, and from the environment's masks."""
 
 import functools
 import math
@@ -25,6 +25,12 @@ class DiscreteActions:
 
     def decode(self, action: Any) -> Any:
         return int(action) + self.start
+
+    def encode(self, action: Any) -> int:
+        number = np.asarray(action).item() - self.start
+        if number not in range(self.size):
+            raise _outside(self.space, action)
+        return int(number)
 
     def legal(self, mask: Any) -> np.ndarray:
         """One new boolean for each action."""
@@ -53,6 +59,12 @@ class ProductActions:
 
     def decode(self, action: Any) -> Any:
         return self.table[int(action)].copy()
+
+    def encode(self, action: Any) -> int:
+        rows = np.flatnonzero((self.table.reshape(self.size, -1) == np.ravel(action)).all(1))
+        if not len(rows):
+            raise _outside(self.space, action)
+        return int(rows[0])
 
     def legal(self, mask: Any) -> np.ndarray:
         """From a mask for each part, apart or joined, or from one over the combinations."""
@@ -83,6 +95,13 @@ class ContinuousActions:
         scaled = self.centre + self.reach * action.reshape(self.space.shape)
         return np.clip(scaled, self.space.low, self.space.high).astype(self.space.dtype)
 
+    def encode(self, action: Any) -> np.ndarray:
+        if not np.isfinite(action).all():
+            raise _outside(self.space, action)
+        offset = np.reshape(action, self.space.shape) - self.centre
+        share = np.divide(offset, self.reach, np.zeros(offset.shape), where=self.reach > 0)
+        return share.clip(-1, 1).astype(np.float32).ravel()
+
 
 Actions = DiscreteActions | ProductActions | ContinuousActions
 
@@ -109,6 +128,10 @@ def check_bounded(space: spaces.Space) -> None:
             f"the action space {one_line(space)} is unbounded, or as good as; declare a bounded "
             "Box with the range of actions that make sense"
         )
+
+
+def _outside(space: spaces.Space, action: Any) -> ValueError:
+    return ValueError(f"the action {shown(action)} is not in {one_line(space)}")
 
 
 def _booleans(mask: Any, size: int, other_sizes: str = "") -> np.ndarray:

@@ -23,13 +23,13 @@ class Episodes:
     """Each episode has its own seed, and is restored by replaying its actions.
 
     That needs nothing from the environment but determinism, and works where pickling loses state.
-    `obs`, `mask` and `info` describe the present state.
+    `obs`, `mask`, `info` and `over` describe the present state, and `raw` is `obs` as it came.
     """
 
     def __init__(
         self, env: gym.Env, task: Task, seed: Any, warn: Callable[[str], None] = lambda _: None
     ) -> None:
-        self.env, self._task, self._warn = env, task, warn
+        self.env, self.task, self._warn = env, task, warn
         self._encode, self.decode = task.observations.encode, task.actions.decode
         self._range = _plausible_range(task.observations)
         self._rng = np.random.default_rng(seed)
@@ -39,7 +39,7 @@ class Episodes:
     def reset(self, seed: int | None = None) -> None:
         self.seed = int(self._rng.integers(2**31)) if seed is None else seed
         self._actions: list[Any] = []
-        self.score, self.length = 0.0, 0
+        self.score, self.length, self.over = 0.0, 0, False
         try:
             result = self.env.reset(seed=self.seed)
             if not interface.is_reset_result(result):
@@ -73,7 +73,8 @@ class Episodes:
         self.length += 1
         if self.length <= _LONGEST_REPLAY:
             self._actions.append(action)
-        return reward, terminated or info.get(LIFE_LOST, False), terminated or truncated
+        self.over = terminated or truncated
+        return reward, terminated or info.get(LIFE_LOST, False), self.over
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -103,12 +104,12 @@ class Episodes:
         row = self._encode(obs)
         if self._range is not None and not _within(row, self._range):
             self._out_of_range(obs, row)
-        if self._task.masked:
+        if self.task.masked:
             self.previous_mask, self.mask = self.mask, self._legal(info.get(masks.MASK), terminated)
-        self.obs, self.info = row, info
+        self.obs, self.raw, self.info = row, obs, info
 
     def _legal(self, mask: Any, terminated: bool) -> np.ndarray:
-        actions: Any = self._task.actions
+        actions: Any = self.task.actions
         if terminated:  # Nothing is bootstrapped from here, so its mask may be anything.
             return np.zeros(actions.size, bool)
         if mask is None:
@@ -128,7 +129,7 @@ class Episodes:
         self._range[:] = [[-_FINITE], [_FINITE]]  # Once is enough.
         self._warn(
             f"after step {self.length} of an episode, an observation lies far outside its space "
-            f"{one_line(self._task.observations.space)}: got {shown(obs)}; it is used as it came"
+            f"{one_line(self.task.observations.space)}: got {shown(obs)}; it is used as it came"
         )
 
 

@@ -42,6 +42,10 @@ class Recipe:
         return family_of(self.origin, self.settings.env_kwargs)
 
     def make(self, render: bool = False) -> gym.Env:
+        return self.stacked(self.make_unstacked(render))
+
+    def make_unstacked(self, render: bool = False) -> gym.Env:
+        """The form in which demonstrations are recorded."""
         settings, family = self.settings, self.family
         kwargs = arcade.atari_kwargs(settings.atari) if family == "atari" else {}
         kwargs |= settings.env_kwargs
@@ -53,13 +57,15 @@ class Recipe:
         if family == "minatar":
             env = arcade.FreshMinAtar(env)
         env = wrapped(env, self.wrappers)
-        if settings.action_mask:
-            env = MaskInInfo(env)
-        if settings.preprocess.frame_stack > 1:
-            # Stacking would hide a frame that contradicts its space.
-            env = env if family == "atari" else _Copied(env, checked=True)
-            env = gym.wrappers.FrameStackObservation(env, settings.preprocess.frame_stack)
-        return env
+        return MaskInInfo(env) if settings.action_mask else env
+
+    def stacked(self, env: gym.Env) -> gym.Env:
+        frames = self.settings.preprocess.frame_stack
+        if frames == 1:
+            return env
+        # Stacking would hide a frame that contradicts its space.
+        env = env if self.family == "atari" else _Copied(env, checked=True)
+        return gym.wrappers.FrameStackObservation(env, frames)
 
 
 def make_env(settings: Settings) -> gym.Env:

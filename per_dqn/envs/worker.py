@@ -36,6 +36,8 @@ def serve() -> None:
         envs.extend(pickle.loads(recipe).make() for _ in range(count))
 
     def call(slot: int, method: str, argument: Any) -> Any:
+        if method == "apply":
+            return argument[0](envs[slot], argument[1])
         return envs[slot].step(argument) if method == "step" else envs[slot].reset(seed=argument)
 
     with contextlib.suppress(EOFError, OSError):

@@ -9,7 +9,7 @@ import dataclasses
 import pickle
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import cloudpickle
@@ -117,6 +117,9 @@ class _Remote(gym.Env):
 
     def step(self, action: Any) -> Any:
         return self.worker.call(self.slot, "step", action)
+
+    def apply_in_worker(self, function: Callable[[gym.Env, Any], Any], argument: Any) -> Any:
+        return self.worker.call(self.slot, "apply", (function, argument))
 
 
 def _value(pickled: bytes, traceback: str | None) -> Any:

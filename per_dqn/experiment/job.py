@@ -16,14 +16,14 @@ from per_dqn import __version__
 from per_dqn.agents.learner import Learner
 from per_dqn.config import Settings
 from per_dqn.config.streams import Stream
-from per_dqn.envs import masks
+from per_dqn.envs import goals, masks
 from per_dqn.envs.advisories import advisories
 from per_dqn.envs.fleet import Fleet
 from per_dqn.envs.make import Recipe
 from per_dqn.envs.spaces import describe
 from per_dqn.envs.task import Task
 from per_dqn.errors import EnvError, RunError, SettingsError
-from per_dqn.experiment import build, hardware, warm_start
+from per_dqn.experiment import build, hardware, imitation, warm_start
 from per_dqn.experiment.backend import choose_backend, was_fused_in_format_1
 from per_dqn.experiment.request import Request
 from per_dqn.jit import shared_compilation
@@ -76,9 +76,12 @@ def run(
             settings = warm_start.with_its_scaling(settings, console.say)
 
         callbacks = build.build_callbacks(settings, request.given)
+        recipe = Recipe.of(settings, request.given)
         stack.enter_context(shared_compilation(console.say))
-        fleet = stack.enter_context(contextlib.closing(Fleet(Recipe.of(settings, request.given))))
+        fleet = stack.enter_context(contextlib.closing(Fleet(recipe)))
         env = fleet.first
+        if settings.hindsight:
+            goals.check_goal_env(settings, env)
         task = Task.of(settings, env.observation_space, env.action_space)
         if request.old_auto_backend and not was_fused_in_format_1(settings, task):
             settings = settings.model_copy(update={"backend": "torch"})
@@ -91,8 +94,11 @@ def run(
         reason = choose_backend(settings, learner)
         source, evaluator = _open_envs(settings, learner, replay, fleet, console, make_source)
         trainer = Trainer(settings, source, replay, learner)
-        if settings.init_from and not (folder and request.resumes and folder.checkpoints()):
+        begins = not (folder and request.resumes and folder.checkpoints())
+        if begins and settings.init_from:
             warm_start.take_over(trainer)
+        if begins and settings.demos:
+            imitation.learn_from_demonstrations(trainer, recipe, env, console)
 
         # Every refusal has had its turn, so only now is a folder made.
         if folder is None:
@@ -166,6 +172,8 @@ def _introduce(trainer: Trainer, env: gym.Env, reason: str, console: Console) ->
     unused = settings.agent.kind == "dqn" and not settings.action_mask
     if unused and (in_info or masks.offers_mask(env)):
         console.say("Hint: this environment marks its legal actions; add action_mask=true.")
+    if not settings.hindsight and goals.has_goals(env.observation_space):
+        console.say("Hint: this environment has goals; hindsight=4 learns from the missed ones.")
 
 
 def _on_this_machine(request: Request, console: Console) -> Settings:

@@ -58,6 +58,8 @@ def _twin_of(learner: Learner) -> Twin:
         raise NotFusable("the fused update runs on the CPU only")
     if isinstance(learner.task.observations, MixedObservations):
         raise NotFusable("the fused update does not take images beside other parts")
+    if isinstance(learner, DQN) and learner.imitation:
+        raise NotFusable("the fused update has no margin loss")
     if learner.settings.priority != "error":
         raise NotFusable("the fused update does not compute the reducible loss")
     return _TWINS[type(learner)](learner)

@@ -3,6 +3,7 @@
 from per_dqn.replay.batch import Batch
 from per_dqn.replay.buffer import PrioritizedReplayBuffer
 from per_dqn.replay.fields import Field
+from per_dqn.replay.reaper import ReaPER
 from per_dqn.replay.schemes import LossAdjusted, Mixed, Proportional, Rank, Scheme, Uniform
 from per_dqn.replay.stages import Stage
 from per_dqn.replay.storage import FrameStorage
@@ -16,6 +17,7 @@ __all__ = [
     "PrioritizedReplayBuffer",
     "Proportional",
     "Rank",
+    "ReaPER",
     "Scheme",
     "Stage",
     "Uniform",

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from per_dqn.jit import kernel
 from per_dqn.replay import checks
 from per_dqn.replay.batch import FIELDS, Batch
-from per_dqn.replay.schemes import Proportional, Scheme, checked_scheme
+from per_dqn.replay.schemes import Proportional, Scheme, checked_scheme, fields_of
 from per_dqn.replay.storage import Storage
 
 _BELOW_ONE = math.nextafter(1.0, 0.0)
@@ -38,6 +38,7 @@ class PrioritizedReplayBuffer:
         self.capacity = checks.count("capacity", capacity)
         self.scheme = Proportional() if scheme is None else copy.deepcopy(checked_scheme(scheme))
         self.scheme.allocate(self.capacity)
+        self._for_scheme = [field.name for field in fields_of(self.scheme)]
         self._storage = Storage() if storage is None else copy.deepcopy(storage)
         self._storage.allocate(self.capacity)
         self._rng = np.random.default_rng(seed)
@@ -72,8 +73,10 @@ class PrioritizedReplayBuffer:
             raise checks.bad_reward_or_discount(reward, discount)
         item = self._added
         slot = item % self.capacity
+        if self._for_scheme:
+            checks.given(self._for_scheme, extras)
         self._storage.put(slot, obs, action, reward, next_obs, discount, extras)
-        self.scheme.add(np.array((slot,)))
+        self._tell_scheme(np.array((slot,)))
         self._added = item + 1
         return item
 
@@ -102,12 +105,13 @@ class PrioritizedReplayBuffer:
         first_errors = None if errors is None else self._resolve(ids, errors, self._added + count)
         if not count:
             return ids
+        checks.given(self._for_scheme, extras)
         self._storage.check(columns)
         for start in range(0, count, self.capacity):
             lap = slice(start, start + self.capacity)
             slots = ids[lap] % self.capacity
             self._storage.put_many(slots, {name: rows[lap] for name, rows in columns.items()})
-            self.scheme.add(slots)
+            self._tell_scheme(slots)
         self._added += count
         if first_errors is not None:
             self.scheme.update(*first_errors)
@@ -181,6 +185,12 @@ class PrioritizedReplayBuffer:
         self._storage.allocate(self.capacity)
         self._storage.load_state_dict(state["storage"])
         self._held_back = [(update["ids"], update["errors"]) for update in state["held_back"]]
+
+    def _tell_scheme(self, slots: np.ndarray) -> None:
+        if not self._for_scheme:
+            return self.scheme.add(slots)
+        columns = self._storage.columns()
+        return self.scheme.add(slots, **{name: columns[name][slots] for name in self._for_scheme})
 
     def _held(self, ids: ArrayLike) -> np.ndarray:
         ids, oldest = checks.ids(ids), self._added - len(self)

@@ -1,6 +1,8 @@
 """What the buffer makes of its arguments, and how it refuses them."""
 
+import math
 import operator
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,7 +39,30 @@ def count(name: str, value: Any) -> int:
     return operator.index(whole)
 
 
+def given(names: Sequence[str], extras: Mapping[str, Any]) -> None:
+    if missing := [name for name in names if name not in extras]:
+        raise ValueError(f"this scheme needs {' and '.join(missing)} with each transition")
+
+
 def bad_reward_or_discount(reward: float, discount: float) -> ValueError:
     if not 0.0 <= discount <= 1.0:
         return ValueError(f"discount must be within 0 to 1, got {discount}")
     return ValueError(f"reward must be finite as a float32, got {reward}")
+
+
+def share(name: str, value: float) -> float:
+    if not 0.0 <= value <= 1.0:
+        raise ValueError(f"{name} must be within 0 to 1, got {value}")
+    return float(value)
+
+
+def non_negative(name: str, value: float) -> float:
+    if not 0.0 <= value < math.inf:
+        raise ValueError(f"{name} must be finite and at least 0, got {value}")
+    return float(value)
+
+
+def positive(name: str, value: float) -> float:
+    if not 0.0 < value < math.inf:
+        raise ValueError(f"{name} must be finite and above 0, got {value}")
+    return float(value)

@@ -59,3 +59,33 @@ class Span(Field):
 
     def over(self, values: Sequence[Any], gamma: float) -> Any:
         return len(values) if gamma == 1 else (1 - gamma ** len(values)) / (1 - gamma)
+
+
+class Episode(Field):
+    """A number that tells the transition's episode from the others that are under way."""
+
+    name, dtype = "episode", np.int64
+
+    def read(self, env: Any) -> Any:
+        return env.seed
+
+
+class EpisodeEnds(Field):
+    """Whether this is its episode's last transition."""
+
+    name, dtype = "episode_ends", np.bool_
+
+    def read(self, env: Any) -> Any:
+        return env.over
+
+
+class Demo(Field):
+    """Whether the transition is a demonstration."""
+
+    name, dtype = "demo", np.bool_
+
+    def __init__(self, recorded: bool) -> None:
+        self._recorded = recorded
+
+    def read(self, env: Any) -> Any:
+        return self._recorded

@@ -6,6 +6,8 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from per_dqn.jit import kernel, prefetch
+from per_dqn.replay import checks
+from per_dqn.replay.fields import Field
 from per_dqn.replay.rank_tree import RankTree
 from per_dqn.replay.sum_tree import SumTree
 
@@ -14,7 +16,10 @@ _MAX_MASS = 1e290  # Keeps the sum of any buffer finite.
 
 @runtime_checkable
 class Scheme(Protocol):
-    """What the buffer asks of a scheme. Slots are int64 arrays, and the first `size` are filled."""
+    """What the buffer asks of a scheme. Slots are int64 arrays, and the first `size` are filled.
+
+    A scheme that needs more than errors lists `Field`s as `fields`. `add` then gets their columns.
+    """
 
     def allocate(self, capacity: int) -> None:
         """Start empty, with room for `capacity` items."""
@@ -67,9 +72,9 @@ class Proportional:
     """An item's mass is `(min(|error|, clip) + eps) ** alpha`. A new item gets the largest."""
 
     def __init__(self, alpha: float = 0.6, eps: float = 1e-5, clip: float | None = None) -> None:
-        self.alpha = _share("alpha", alpha)
-        self.eps = _non_negative("eps", eps)
-        self.clip = None if clip is None else _positive("clip", clip)
+        self.alpha = checks.share("alpha", alpha)
+        self.eps = checks.non_negative("eps", eps)
+        self.clip = None if clip is None else checks.positive("clip", clip)
         self._floor = 0.0
 
     def allocate(self, capacity: int) -> None:
@@ -114,15 +119,15 @@ class LossAdjusted(Proportional):
 
     def __init__(self, alpha: float = 0.4, kappa: float = 1.0) -> None:
         super().__init__(alpha, eps=0.0)
-        self._floor = _positive("kappa", kappa)
+        self._floor = checks.positive("kappa", kappa)
 
 
 class Rank:
     """An item's mass is `(1 / rank + eps) ** alpha`, with exact ranks and the newest tie first."""
 
     def __init__(self, alpha: float = 0.7, eps: float = 0.0) -> None:
-        self.alpha = _share("alpha", alpha)
-        self.eps = _non_negative("eps", eps)
+        self.alpha = checks.share("alpha", alpha)
+        self.eps = checks.non_negative("eps", eps)
 
     def allocate(self, capacity: int) -> None:
         self._tree = RankTree(capacity)
@@ -168,13 +173,14 @@ class Mixed:
 
     def __init__(self, scheme: Scheme, uniform: float = 0.2) -> None:
         self.scheme = checked_scheme(scheme)
-        self.uniform = _share("uniform", uniform)
+        self.uniform = checks.share("uniform", uniform)
+        self.fields = fields_of(scheme)
 
     def allocate(self, capacity: int) -> None:
         self.scheme.allocate(capacity)
 
-    def add(self, slots: np.ndarray) -> None:
-        self.scheme.add(slots)
+    def add(self, slots: np.ndarray, **columns: np.ndarray) -> None:
+        self.scheme.add(slots, **columns)
 
     def update(self, slots: np.ndarray, errors: np.ndarray) -> None:
         self.scheme.update(slots, errors)
@@ -196,6 +202,10 @@ class Mixed:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.scheme.load_state_dict(state)
+
+
+def fields_of(scheme: Any) -> tuple[Field, ...]:
+    return tuple(getattr(scheme, "fields", ()))
 
 
 def checked_scheme(scheme: Any) -> Scheme:
@@ -222,21 +232,3 @@ def _search(cumulative: np.ndarray, targets: np.ndarray, found: np.ndarray) -> N
         for i in range(len(targets)):
             found[i] += half * (cumulative[found[i] + half - 1] <= targets[i])
             prefetch(cumulative, (found[i] + (span >> 1) - 1) * 8)
-
-
-def _share(name: str, value: float) -> float:
-    if not 0.0 <= value <= 1.0:
-        raise ValueError(f"{name} must be within 0 to 1, got {value}")
-    return float(value)
-
-
-def _non_negative(name: str, value: float) -> float:
-    if not 0.0 <= value < math.inf:
-        raise ValueError(f"{name} must be finite and at least 0, got {value}")
-    return float(value)
-
-
-def _positive(name: str, value: float) -> float:
-    if not 0.0 < value < math.inf:
-        raise ValueError(f"{name} must be finite and above 0, got {value}")
-    return float(value)

@@ -37,6 +37,10 @@ class Stage:
         """The episode was broken off at `next_obs`."""
         self.following.flush(next_obs, terminal)
 
+    def cut(self, obs: np.ndarray) -> None:
+        """The episode goes on from `obs`, but no earlier step's return may reach past it."""
+        self.following.cut(obs)
+
     def state_dict(self) -> dict[str, Any]:
         return self.following.state_dict()
 

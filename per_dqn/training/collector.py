@@ -69,7 +69,7 @@ class Collector:
         if self._clip_rewards:
             reward = min(max(reward, -1.0), 1.0)
         if self._cut_returns and self._explorer.strayed(index):
-            stage.flush(obs, terminal=False)  # What follows says nothing of the greedy policy.
+            stage.cut(obs)  # What follows says nothing of the greedy policy.
         extras = {}
         for field in self._fields:
             extras[field.name] = field.read(env)

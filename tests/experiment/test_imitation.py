@@ -1,0 +1,148 @@
+import json
+import shutil
+import sys
+import warnings
+from pathlib import Path
+
+import gymnasium as gym
+import minari
+import numpy as np
+import pytest
+import torch
+from helpers import final_state, train
+
+import per_dqn
+from per_dqn.agents.losses import margin_losses
+from per_dqn.errors import SettingsError
+
+QUICK = "imitation.pretrain_updates=5 backend=torch steps=60"
+
+
+@pytest.fixture(autouse=True)
+def _datasets_of_our_own(monkeypatch, tmp_path):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+
+
+def by_minari(name, env_id, act, episodes=2):
+    """A dataset that Minari itself has written."""
+    env, buffers = gym.make(env_id, max_episode_steps=20), []
+    for seed in range(episodes):
+        observations, steps = [env.reset(seed=seed)[0]], []
+        while not (steps and any(steps[-1][2:])):
+            action = act(observations[-1])
+            obs, reward, terminated, truncated, _ = env.step(action)
+            observations.append(obs)
+            steps.append((action, reward, terminated, truncated))
+        keys = "actions", "rewards", "terminations", "truncations"
+        columns = dict(zip(keys, map(list, zip(*steps, strict=True)), strict=True))
+        buffers.append(minari.data_collector.EpisodeBuffer(observations=observations, **columns))
+    with warnings.catch_warnings(action="ignore"):
+        return minari.create_dataset_from_buffers(name, buffers, env)
+
+
+def stored(run, name):
+    [(kind, shape, data)] = final_state(run.run_dir)["replay"]["storage"]["blocks"][name]
+    return np.frombuffer(data, kind).reshape(shape)
+
+
+def test_the_margin_loss_by_hand():
+    values, action = torch.tensor([[1.0, 3, 2], [1, 3, 2.5], [1, 3, 2]]), torch.tensor([1, 1, 0])
+    assert margin_losses(values, action, None, 0.8).tolist() == pytest.approx([0, 0.3, 2.8])
+    legal = torch.tensor([[1, 1, 1], [1, 1, 0], [1, 0, 1]]).bool()
+    assert margin_losses(values, action, legal, 0.8).tolist() == pytest.approx([0, 0, 1.8])
+
+
+def test_pretraining_alone_teaches_the_demonstrated_actions():
+    dataset = by_minari("odd/lean-v0", "CartPole-v1", lambda obs: int(obs[2] < 0), episodes=12)
+    job = "demos=odd/lean-v0 steps=1 agent.batch_size=32 agent.lr=0.01"
+    policy = per_dqn.load_policy(train(f"{job} imitation.pretrain_updates=150"), "last")
+    agreement = [policy.act(each.observations[:-1]) == each.actions for each in dataset]
+    assert np.concatenate(agreement).mean() > 0.9
+
+
+def test_they_outlast_the_ring_and_a_resume_needs_no_dataset():
+    first, _ = by_minari("push-v0", "CartPole-v1", lambda obs: 1)
+    job = f"{QUICK} demos=push-v0 replay.capacity=50 agent.n_step=2 agent.gamma=0.5"
+    job += " agent.cut_returns=false train.horizon=150"
+    expected, run = train(f"{job} steps=150"), train(f"{job} steps=80")
+    shutil.rmtree("minari")
+    run = per_dqn.train(resume=run, steps=150, quiet=True)
+    assert final_state(run.run_dir) == final_state(expected.run_dir)
+    length = len(first)
+    assert stored(run, "obs")[:length].tolist() == first.observations[:-1].tolist()
+    assert stored(run, "reward")[:length].tolist() == [1.5] * (length - 1) + [1]
+    assert stored(run, "discount")[:length].tolist() == [0.25] * (length - 2) + [0, 0]
+    assert stored(run, "demo").tolist() == sorted(stored(run, "demo").tolist(), reverse=True)
+    assert length < stored(run, "demo").sum() < 25
+
+
+def test_an_actor_critic_replays_them_in_its_own_units():
+    by_minari("swing-v0", "Pendulum-v1", lambda obs: np.float32([1.0]))
+    run = train("env=Pendulum-v1 steps=60 backend=torch", demos=Path("minari/swing-v0/data"))
+    assert stored(run, "action")[:40].ravel().tolist() == [0.5] * 40
+
+
+@pytest.mark.parametrize(
+    ("job", "name"),
+    [
+        (
+            "env=tasks:Doors-v0 +env_kwargs.place=method action_mask=true replay=reaper",
+            "my/doors-v2",
+        ),
+        ("env=toys:Spaces-v0 +env_kwargs.obs=mixed +env_kwargs.action=multi", "a (folder), é"),
+        ("env=toys:Spaces-v0 +env_kwargs.obs=tuple preprocess.frame_stack=2", "folder"),
+    ],
+)
+def test_what_is_recorded_comes_back_as_it_was_played(cli, job, name):
+    teacher = train(f"{job} {QUICK}")
+    code, out, _ = cli(teacher.run_dir, "--record", name, "--episodes", 3, command="evaluate")
+    assert code == 0
+    folder = Path(out.rpartition(": ")[2].strip())
+    episodes = list(minari.MinariDataset(folder / "data"))
+    assert f"mean return {np.mean([each.rewards.sum() for each in episodes]):.2f} over 3" in out
+    pupil, steps = train(f"{job} {QUICK}", demos=name), sum(map(len, episodes))
+    assert stored(pupil, "demo").sum() == steps
+    if "mask" in job:
+        highest = [each.infos["action_mask"][:-1].tolist() for each in episodes]
+        assert stored(pupil, "mask")[:steps].tolist() == sum(highest, [])  # noqa: RUF017
+    code, _, error = cli(teacher.run_dir, "--record", name, command="evaluate")
+    assert (code, "exists already" in error) == (2, True)
+
+
+def without_spaces():
+    path = Path("minari/push-v0/data/metadata.json")
+    path.write_text(
+        json.dumps({k: v for k, v in json.loads(path.read_text()).items() if k != "action_space"})
+    )
+
+
+@pytest.mark.parametrize(
+    ("job", "damage", "message"),
+    [
+        ("env=Acrobot-v1", None, r"observation space Box\(\[-4.8.*environment has Box\(\[ -1"),
+        ("demos=pull-v0", None, "no Minari dataset in .*minari download pull-v0"),
+        ("replay.capacity=15", None, "make room with replay.capacity=3"),
+        ("action_mask=true", None, "demos=push-v0, at its step 0: .*has no mask"),
+        ("", without_spaces, "does not state its spaces"),
+        ("", lambda: Path("minari/push-v0/data/main_data.hdf5").write_text("x"), "demos=push-v0"),
+    ],
+)
+def test_what_does_not_fit_is_refused_before_a_folder_is_made(job, damage, message):
+    by_minari("push-v0", "CartPole-v1", lambda obs: 1)
+    if damage:
+        damage()
+    wrappers = [AllLegal] if "mask" in job else []
+    with pytest.raises(SettingsError, match=message):
+        train(f"{QUICK} demos=push-v0 {job}", wrappers=wrappers)
+    assert not Path("runs").exists()
+
+
+class AllLegal(gym.Wrapper):
+    def action_masks(self):
+        return [True, True]
+
+
+def test_the_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "minari", None)
+    with pytest.raises(SettingsError, match=r"pip install.*\[demos\]"):
+        train(f"{QUICK} demos=push-v0")
