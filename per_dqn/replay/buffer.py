@@ -2,6 +2,7 @@
 
 import copy
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -164,27 +165,46 @@ class PrioritizedReplayBuffer:
             return np.empty(0)
         return self.scheme.probabilities(ids % self.capacity, len(self))
 
-    def state_dict(self) -> dict[str, Any]:
-        """Everything that later draws depend on. Large arrays are views, not copies."""
-        return {
+    def state_dict(self, snapshot: bool = False) -> dict[str, Any]:
+        """Everything that later draws depend on.
+
+        Large arrays are views, which follow later adds, unless you ask for a `snapshot`.
+        """
+        state = {
             "capacity": self.capacity,
+            "kinds": self._kinds(),
             "added": self._added,
             "rng": self._rng.bit_generator.state,
             "scheme": self.scheme.state_dict(),
             "storage": self._storage.state_dict(len(self)),
             "held_back": [{"ids": ids, "errors": errors} for ids, errors in self._held_back],
         }
+        return copy.deepcopy(state) if snapshot else state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state["capacity"] != self.capacity:
-            raise ValueError(f"the state is for capacity {state['capacity']}, not {self.capacity}")
-        self._added = state["added"]
-        self._rng.bit_generator.state = state["rng"]
-        self.scheme.allocate(self.capacity)
+        """A state that does not fit this buffer raises `ValueError`, and changes nothing."""
+        scheme, rng = copy.deepcopy((self.scheme, self._rng))
+        storage = copy.copy(self._storage)
+        with checks.fitting_state():
+            checks.same("capacity", state["capacity"], self.capacity)
+            checks.same("classes", state.get("kinds", self._kinds()), self._kinds())
+            added = operator.index(state["added"])
+            rng.bit_generator.state = state["rng"]
+            scheme.allocate(self.capacity)
+            scheme.load_state_dict(state["scheme"])
+            checks.same("priorities", set(state["scheme"]), set(scheme.state_dict()))
+            storage.allocate(self.capacity)
+            size = {"size": min(added, self.capacity)} if added else {}
+            storage.load_state_dict(state["storage"] | size)
+            held_back = [(update["ids"], update["errors"]) for update in state["held_back"]]
+        self.scheme.allocate(self.capacity)  # The caller may hold on to this very object.
         self.scheme.load_state_dict(state["scheme"])
-        self._storage.allocate(self.capacity)
-        self._storage.load_state_dict(state["storage"])
-        self._held_back = [(update["ids"], update["errors"]) for update in state["held_back"]]
+        self._rng.bit_generator.state = state["rng"]
+        self._added, self._storage, self._held_back = added, storage, held_back
+
+    def _kinds(self) -> list[str]:
+        parts = self.scheme, getattr(self.scheme, "scheme", None), self._storage
+        return [type(part).__name__ for part in parts if part is not None]
 
     def _tell_scheme(self, slots: np.ndarray) -> None:
         if not self._for_scheme:

@@ -1,8 +1,9 @@
 """What the buffer makes of its arguments, and how it refuses them."""
 
+import contextlib
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,20 @@ def count(name: str, value: Any) -> int:
 def given(names: Sequence[str], extras: Mapping[str, Any]) -> None:
     if missing := [name for name in names if name not in extras]:
         raise ValueError(f"this scheme needs {' and '.join(missing)} with each transition")
+
+
+def same(what: str, stored: Any, own: Any) -> None:
+    if stored != own:
+        raise ValueError(f"it is for {what} {stored}, not {own}")
+
+
+@contextlib.contextmanager
+def fitting_state() -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, ValueError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"the state does not fit this buffer: {reason}") from error
 
 
 def bad_reward_or_discount(reward: float, discount: float) -> ValueError:

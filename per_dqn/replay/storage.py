@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from per_dqn.jit import kernel
+from per_dqn.replay import checks
 from per_dqn.replay.batch import FIELDS, Batch
 
 _BLOCK_BYTES = 1 << 24
 _OBSERVATIONS = "obs", "next_obs"
+_COMPILED = np.float32, np.float64  # The floats that `_all_finite` takes.
 
 Layout = dict[str, tuple[tuple[int, ...], np.dtype]]  # Each field's shape and type.
 
@@ -43,6 +46,10 @@ class Storage:
             given = dict(zip(FIELDS, (obs, action, reward, next_obs, discount), strict=True))
             if self.check({k: np.asarray(v)[None] for k, v in {**given, **extras}.items()}):
                 self._accepted = kinds
+        elif (obs.dtype.kind == "f" and not _all_finite(obs, next_obs)) or (
+            action.dtype.kind == "f" and not _all_finite(action, action)
+        ):
+            _check_finite({"obs": obs, "action": action, "next_obs": next_obs})
         self._write(slot, obs, action, reward, next_obs, discount)
         for name, value in extras.items():
             self._extras[name][slot] = value
@@ -78,10 +85,12 @@ class Storage:
         for name, rows in columns.items():
             if rows.dtype.kind not in "biuf":
                 raise ValueError(f"{name} must be a number or an array of them, got {rows.dtype}")
+        _check_finite({name: columns[name] for name in ("obs", "action", "next_obs")})
         layout = self._layout or _layout_of(columns)
         if columns.keys() != layout.keys():
             raise ValueError(f"the buffer holds the fields {list(layout)}, but got {list(columns)}")
-        always = True
+        types = [columns[name].dtype for name in ("obs", "next_obs", "action")]
+        always = types[0] == types[1] and all(t.kind != "f" or t in _COMPILED for t in types)
         for name, (shape, dtype) in layout.items():
             rows = columns[name]
             if rows.shape[1:] != shape:
@@ -117,11 +126,14 @@ class Storage:
         self._create(
             {name: (tuple(shape), np.dtype(kind)) for name, (shape, kind) in kinds.items()}
         )
-        for name, blocks in state["blocks"].items():
-            column, start = self.columns()[name], 0
-            for block in blocks:
+        columns = {name: rows for name, rows in self.columns().items() if rows.dtype != object}
+        checks.same("the columns", sorted(state["blocks"]), sorted(columns))
+        for name, column in columns.items():
+            start = 0
+            for block in state["blocks"][name]:
                 column[start : start + len(block)] = block
                 start += len(block)
+            checks.same("a size of", start, state.get("size", start))
 
     def columns(self) -> dict[str, np.ndarray]:
         return dict(zip(FIELDS, self._columns, strict=True)) | self._extras
@@ -168,6 +180,7 @@ class FrameStorage(Storage):
             shown = np.stack([self._columns[0][:size], self._columns[3][:size]])
             addresses = np.fromiter(map(id, shown.flat), np.int64, shown.size)
             _, first, numbers = np.unique(addresses, return_index=True, return_inverse=True)
+            state["axis"] = self._axis
             state["frames"] = shown.ravel()[first].tolist()
             state["frame_numbers"] = numbers.reshape(shown.shape).astype(np.uint32)
         return state
@@ -175,6 +188,7 @@ class FrameStorage(Storage):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         if state:
+            checks.same("frames along axis", state.get("axis", self._axis), self._axis)
             frames = np.fromiter(state["frames"], object, len(state["frames"]))
             for column, numbers in zip((0, 3), state["frame_numbers"], strict=True):
                 self._columns[column][: len(numbers)] = frames[numbers]
@@ -219,6 +233,22 @@ def _layout_of(columns: Mapping[str, np.ndarray]) -> Layout:
     obs = layout["obs"][0], np.result_type(columns["obs"], columns["next_obs"])
     number = (), np.dtype(np.float32)
     return layout | {"obs": obs, "next_obs": obs, "reward": number, "discount": number}
+
+
+@kernel
+def _all_finite(first: np.ndarray, second: np.ndarray) -> bool:
+    finite = True
+    for number in first.flat:
+        finite &= math.isfinite(number)
+    for number in second.flat:
+        finite &= math.isfinite(number)
+    return finite
+
+
+def _check_finite(arrays: Mapping[str, np.ndarray]) -> None:
+    for name, array in arrays.items():
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            raise ValueError(f"{name} must be finite, but holds {array[~np.isfinite(array)][0]}")
 
 
 def _fits(rows: np.ndarray, dtype: np.dtype) -> bool:
