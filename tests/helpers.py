@@ -99,6 +99,12 @@ def final_state(run_dir):
         return plain(state)
 
 
+def stored_column(run, name):
+    """One field of the buffer, slot by slot, from the last checkpoint."""
+    with read_archive(RunFolder(run.run_dir).checkpoints()[-1]) as stored:
+        return np.concatenate(list(stored["trainer"]["replay"]["storage"]["blocks"][name]))
+
+
 def events(run_dir):
     """Each tag's (step, value) pairs, from every event file, with nothing purged."""
     found = {}

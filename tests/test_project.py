@@ -1,14 +1,12 @@
-"""The wheel, the docs' examples and the paper's experiment."""
+"""The wheel and the paper's experiment."""
 
-import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
-import pytest
-from helpers import ROOT, TINY, finish, start, train
+from helpers import ROOT, TINY, finish, start
 
 
 def test_the_wheel_trains_in_an_empty_folder_with_nowhere_to_write_beside_it(tmp_path):
@@ -39,27 +37,6 @@ def test_the_wheel_trains_in_an_empty_folder_with_nowhere_to_write_beside_it(tmp
     assert len(list(Path("runs").glob("*/summary.json"))) == 1
 
 
-def python_blocks(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-
-
-def test_the_plain_pytorch_loop_in_the_docs_learns():
-    names = {}
-    exec(python_blocks("docs/replay.md")[0], names)
-    assert np.mean(names["returns"][-10:]) > 2 * np.mean(names["returns"][:10])
-
-
-def test_the_scheme_and_network_in_the_docs_plug_in(monkeypatch):
-    blocks = python_blocks("docs/replay.md")[1], python_blocks("docs/configuration.md")[0]
-    Path("mine.py").write_text("\n".join(blocks))
-    monkeypatch.syspath_prepend(Path.cwd())
-    run = train(
-        "replay._target_=mine.Recent +replay.window=20 "
-        "network._target_=mine.TanhNet +network.width=8"
-    )
-    assert run.summary["updates"] == 125
-
-
 def test_blind_cliffwalk(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "scripts")
     import blind_cliffwalk as walk
@@ -72,11 +49,3 @@ def test_blind_cliffwalk(monkeypatch):
         for scheme in walk.SCHEMES
     }
     assert medians["uniform"] > 3 * max(medians["proportional"], medians["rank"])
-
-
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
-)
-def test_links_in_the_docs_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []

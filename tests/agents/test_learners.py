@@ -186,3 +186,25 @@ def test_held_actions_last_a_zipf_number_of_steps():
     lengths = np.diff(np.flatnonzero(np.diff(explore(1.0, 2.0, 10**9))))
     shares = [(lengths == n).mean() for n in (1, 2, 3)]
     assert shares == pytest.approx([6 / math.pi**2 / n**2 for n in (1, 2, 3)], abs=0.02)
+
+
+def test_a_module_with_modes_trains_during_updates_only_wherever_it_is_defined(monkeypatch):
+    modes = []
+
+    class Dropping(torch.nn.Linear):
+        __module__ = "per_dqn.networks"
+
+        def __init__(self, shape, outputs):
+            super().__init__(shape[0], outputs)
+
+        def forward(self, x):
+            modes.append((torch.is_grad_enabled(), self.training))
+            return super().forward(x)
+
+    monkeypatch.setattr("per_dqn.networks.Dropping", Dropping, raising=False)
+    job = "network._target_=per_dqn.networks.Dropping backend=torch"
+    learner = learner_for(job)
+    learner.update(random_batch(job, np.random.default_rng(0)), 0.1)
+    learner.act([np.zeros(4, np.float32)])
+    assert (True, True) in modes
+    assert modes[-1] == (False, False)

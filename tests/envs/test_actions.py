@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import TINY, final_state, train
+from helpers import TINY, stored_column, train
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -73,11 +73,8 @@ def test_no_illegal_action_is_ever_taken(job, cli):
 
 def test_the_buffer_holds_the_mask_of_the_state_that_is_bootstrapped_from():
     run = train(f"{DOORS} +env_kwargs.place=obs agent.n_step=4")
-    blocks = final_state(run.run_dir)["replay"]["storage"]["blocks"]
-    next_obs, masks = (
-        np.frombuffer(b[0][2], b[0][0]) for b in map(blocks.get, ["next_obs", "next_mask"])
-    )
-    assert next_obs.reshape(200, 5)[:, :4].tolist() == masks.reshape(200, 4).tolist()
+    masks = stored_column(run, "next_mask")
+    assert stored_column(run, "next_obs")[:, :4].tolist() == masks.tolist()
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import minari
 import numpy as np
 import pytest
 import torch
-from helpers import final_state, train
+from helpers import final_state, stored_column, train
 
 import per_dqn
 from per_dqn.agents.losses import margin_losses
@@ -40,11 +40,6 @@ def by_minari(name, env_id, act, episodes=2):
         return minari.create_dataset_from_buffers(name, buffers, env)
 
 
-def stored(run, name):
-    [(kind, shape, data)] = final_state(run.run_dir)["replay"]["storage"]["blocks"][name]
-    return np.frombuffer(data, kind).reshape(shape)
-
-
 def test_the_margin_loss_by_hand():
     values, action = torch.tensor([[1.0, 3, 2], [1, 3, 2.5], [1, 3, 2]]), torch.tensor([1, 1, 0])
     assert margin_losses(values, action, None, 0.8).tolist() == pytest.approx([0, 0.3, 2.8])
@@ -69,17 +64,19 @@ def test_they_outlast_the_ring_and_a_resume_needs_no_dataset():
     run = per_dqn.train(resume=run, steps=150, quiet=True)
     assert final_state(run.run_dir) == final_state(expected.run_dir)
     length = len(first)
-    assert stored(run, "obs")[:length].tolist() == first.observations[:-1].tolist()
-    assert stored(run, "reward")[:length].tolist() == [1.5] * (length - 1) + [1]
-    assert stored(run, "discount")[:length].tolist() == [0.25] * (length - 2) + [0, 0]
-    assert stored(run, "demo").tolist() == sorted(stored(run, "demo").tolist(), reverse=True)
-    assert length < stored(run, "demo").sum() < 25
+    assert stored_column(run, "obs")[:length].tolist() == first.observations[:-1].tolist()
+    assert stored_column(run, "reward")[:length].tolist() == [1.5] * (length - 1) + [1]
+    assert stored_column(run, "discount")[:length].tolist() == [0.25] * (length - 2) + [0, 0]
+    assert stored_column(run, "demo").tolist() == sorted(
+        stored_column(run, "demo").tolist(), reverse=True
+    )
+    assert length < stored_column(run, "demo").sum() < 25
 
 
 def test_an_actor_critic_replays_them_in_its_own_units():
     by_minari("swing-v0", "Pendulum-v1", lambda obs: np.float32([1.0]))
     run = train("env=Pendulum-v1 steps=60 backend=torch", demos=Path("minari/swing-v0/data"))
-    assert stored(run, "action")[:40].ravel().tolist() == [0.5] * 40
+    assert stored_column(run, "action")[:40].ravel().tolist() == [0.5] * 40
 
 
 @pytest.mark.parametrize(
@@ -101,10 +98,10 @@ def test_what_is_recorded_comes_back_as_it_was_played(cli, job, name):
     episodes = list(minari.MinariDataset(folder / "data"))
     assert f"mean return {np.mean([each.rewards.sum() for each in episodes]):.2f} over 3" in out
     pupil, steps = train(f"{job} {QUICK}", demos=name), sum(map(len, episodes))
-    assert stored(pupil, "demo").sum() == steps
+    assert stored_column(pupil, "demo").sum() == steps
     if "mask" in job:
         highest = [each.infos["action_mask"][:-1].tolist() for each in episodes]
-        assert stored(pupil, "mask")[:steps].tolist() == sum(highest, [])  # noqa: RUF017
+        assert stored_column(pupil, "mask")[:steps].tolist() == sum(highest, [])  # noqa: RUF017
     code, _, error = cli(teacher.run_dir, "--record", name, command="evaluate")
     assert (code, "exists already" in error) == (2, True)
 
