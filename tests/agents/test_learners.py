@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import learner_for, plain, random_batch
+from helpers import learner_for, plain, random_batch, settings_for
 from torch import nn
 
 from per_dqn.agents.adam import Adam
@@ -208,3 +208,20 @@ def test_a_module_with_modes_trains_during_updates_only_wherever_it_is_defined(m
     learner.act([np.zeros(4, np.float32)])
     assert (True, True) in modes
     assert modes[-1] == (False, False)
+
+
+def test_epsilon_falls_over_its_share_of_the_run():
+    job = "backend=torch steps=1000 agent.epsilon_start=0.9 agent.epsilon_end=0.1"
+    job += " agent.epsilon_fraction=0.4"
+    explorer = learner_for(job).build_explorer(settings_for(job), seed=0)
+    found = [explorer.metrics(step)["train/epsilon"] for step in (0, 100, 400, 900)]
+    assert found == pytest.approx([0.9, 0.7, 0.1, 0.1])
+
+
+def test_an_actor_takes_over_from_uniform_actions_when_learning_starts():
+    job = f"{PENDULUM} backend=torch agent=td3 agent.exploration_noise=0 train.learning_starts=50"
+    learner, seen = learner_for(job), [np.zeros(3, np.float32)] * 2000
+    explorer = learner.build_explorer(settings_for(job), seed=0)
+    quartiles = np.quantile(explorer.act(seen, 50), [0, 0.25, 0.5, 0.75, 1])
+    assert quartiles == pytest.approx([-1, -0.5, 0, 0.5, 1], abs=0.07)
+    assert np.array_equal(explorer.act(seen, 51), learner.act(seen))

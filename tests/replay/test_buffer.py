@@ -7,9 +7,10 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from helpers import finish, plain, start
+from helpers import finish, plain, settings_for, start, task_for
 from toys import FirstSlotOnly
 
+from per_dqn.experiment.build import build_replay
 from per_dqn.replay import LossAdjusted, Mixed, PrioritizedReplayBuffer, Proportional, Rank, Uniform
 from per_dqn.replay.rank_tree import RankTree
 from per_dqn.replay.sum_tree import SumTree
@@ -278,3 +279,12 @@ def test_replay_and_help_do_without_torch():
     code, output = finish(start("-c", code))
     assert code == 0, output
     assert "agent.target_every" in output
+
+
+def test_relo_starves_no_item_whose_reducible_loss_is_zero():
+    settings = settings_for("replay=relo replay.capacity=100")
+    buffer, zeros = build_replay(settings, task_for(settings)), np.zeros(100)
+    buffer.extend(zeros, zeros, zeros, zeros, zeros, errors=np.arange(100) % 2)
+    assert buffer.probabilities().min() >= 0.5 / 100
+    weights = buffer.sample(1000, beta=1).weights
+    assert weights.mean() ** 2 / (weights**2).mean() > 0.7

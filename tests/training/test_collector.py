@@ -1,3 +1,4 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 from helpers import settings_for
@@ -12,16 +13,17 @@ from per_dqn.replay.n_step import NStepWindow
 from per_dqn.training.collector import Collector
 
 
-def collect(envs, steps, n=1, gamma=0.5, storage=None, clip_rewards=False):
+def collect(envs, steps, n=1, gamma=0.5, storage=None, clip_rewards=False, explorer=None):
     """Every stored transition, in order, and the finished episodes."""
-    settings = settings_for(f"preprocess.clip_rewards={clip_rewards} agent.cut_returns=false")
+    cuts = explorer is not None
+    settings = settings_for(f"preprocess.clip_rewards={clip_rewards} agent.cut_returns={cuts}")
     task = Task.of(settings, envs[0].observation_space, envs[0].action_space)
     buffer = PrioritizedReplayBuffer(100, Uniform(), storage=storage)
     collector = Collector(
         settings,
         [Episodes(env, task, 0) for env in envs],
         [NStepWindow(n, gamma, buffer.add) for _ in envs],
-        EpsilonGreedy(None, 2, lambda step: 1.0, None, len(envs), 0),
+        explorer or EpsilonGreedy(None, 2, lambda step: 1.0, None, len(envs), 0),
     )
     for step in range(1, steps + 1):
         collector.step(step)
@@ -62,6 +64,41 @@ def test_n_step_returns_in_mid_episode():
 def test_rewards_are_clipped_for_learning_only():
     batch, finished = collect([Counting(3)], steps=3, clip_rewards=True)
     assert (batch.reward.tolist(), finished[0][1]) == ([1, 1, 1], 7)
+    costly = gym.wrappers.TransformReward(Counting(3), lambda reward: -reward / 2)
+    assert collect([costly], steps=3, clip_rewards=True)[0].reward.tolist() == [-0.5, -1, -1]
+
+
+def test_each_environment_has_a_window_of_its_own():
+    batch, _ = collect([Counting(9), Counting(9)], steps=6, n=2)
+    assert (batch.reward.tolist(), batch.obs.ravel().tolist()) == ([2, 2, 4, 4], [0, 0, 1, 1])
+
+
+class Scripted:
+    """An explorer that strays at its third step."""
+
+    def __init__(self):
+        self.ended = []
+
+    def act(self, observations, step, masks):
+        self.step = step
+        return [0] * len(observations)
+
+    def strayed(self, index):
+        return self.step == 3
+
+    def episode_ended(self, index):
+        self.ended.append((self.step, index))
+
+
+def test_no_return_reaches_past_an_exploring_action():
+    batch, _ = collect([Counting(4)], steps=4, n=3, explorer=Scripted())
+    assert batch.reward.tolist() == [1 + 2 / 2, 2, 4 + 8 / 2, 8]
+    assert batch.next_obs.ravel().tolist() == [2, 2, 4, 4]
+
+
+def test_the_explorer_hears_of_each_episodes_end():
+    collect([Counting(3), Counting(1)], steps=6, explorer=(explorer := Scripted()))
+    assert explorer.ended == [(1, 1), (3, 1), (5, 0), (5, 1)]
 
 
 def test_a_lost_life_ends_the_return_but_not_the_game():
