@@ -82,5 +82,9 @@ class FreshMinAtar(gym.Wrapper):
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         base: Any = self.unwrapped
-        base.game.last_action = 0
+        game, seed = base.game, kwargs.pop("seed", None)
+        game.last_action = 0
+        if seed is not None:  # MinAtar would build a new generator, which takes ten steps' time.
+            game.random.seed(seed)
+            game.env.random = game.random
         return self.env.reset(**kwargs)

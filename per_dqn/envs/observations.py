@@ -77,6 +77,7 @@ class ImageObservations:
             bounds.dtype is not None and bounds.dtype.kind != "f" and 0 <= low <= high <= 255
         )
         self.dtype = np.dtype(np.uint8 if fits_bytes else np.float32)
+        self.binary = space.dtype == bool or isinstance(space, spaces.MultiBinary)
         self.gain = 1.0 / high if 1.0 < high < _UNBOUNDED else 1.0
 
     def encode(self, obs: Any) -> np.ndarray:

@@ -13,12 +13,12 @@ import numpy as np
 
 from per_dqn.fused import tiles
 from per_dqn.fused.program import Call, call
+from per_dqn.fused.strips import LINE, STRIP
 from per_dqn.fused.tiles import BLOCK, GATED, PLAIN, RELU, TILE_COLUMNS, TILE_ROWS
-from per_dqn.jit import recorded, vectorized
+from per_dqn.jit import recorded, subroutine, vectorized
 
 Scratch = Callable[[str, int, int], np.ndarray]
 
-LINE = 16  # Floats in a cache line.
 _BAND = 2 * LINE  # Rows to transpose together, so that whole lines are written.
 ZERO, ONE = np.zeros(1, np.float32), np.ones(1, np.float32)
 
@@ -26,7 +26,7 @@ ZERO, ONE = np.zeros(1, np.float32), np.ones(1, np.float32)
 def zeros(*shape: int, dtype: Any = np.float32) -> np.ndarray:
     """An array that begins on a cache line, with slack behind it for whole tiles to be read."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + 4 * (LINE + BLOCK * shape[-1] + TILE_COLUMNS), np.uint8)
+    memory = np.zeros(size + 4 * (LINE + BLOCK * (shape[-1] + LINE) + STRIP), np.uint8)
     skip = -memory.ctypes.data % (4 * LINE)
     return memory[skip : skip + size].view(dtype).reshape(shape)
 
@@ -67,9 +67,13 @@ def product(
         a, b = a[:, None], b[None]
     assert (len(a), b.shape[2]) == out.shape
     assert a.shape[1:] == b.shape[:2]
-    finish = RELU if relu else PLAIN if gate is None else GATED
     start = np.broadcast_to(plus, out.shape)
-    return call(_product, out, a, b, start, out if gate is None else gate, finish, strided=True)
+    arrays = out, a, b, start, out if gate is None else gate
+    return call(_product, *arrays, finish(relu, gate), strided=True)
+
+
+def finish(relu: bool, gate: np.ndarray | None) -> int:
+    return RELU if relu else PLAIN if gate is None else GATED
 
 
 def row_dots(out: np.ndarray, a: np.ndarray, b: np.ndarray) -> Call:
@@ -89,10 +93,12 @@ def row_sums(out: np.ndarray, a: np.ndarray) -> Call:
     return row_dots(out[:, None], a, ones)
 
 
-def transpose(out: np.ndarray, source: np.ndarray, factor: float = 1.0) -> Call:
+def transpose(out: np.ndarray, source: np.ndarray, factor: float = 1.0, relu: bool = False) -> Call:
     """out = factor * source.T, from floats or bytes. It writes on to the end of a block."""
-    assert out.shape == (source.shape[1], round_up(len(source), TILE_COLUMNS))
-    return call(_transpose, out, source, np.array([factor], np.float32), strided=True)
+    assert len(out) == source.shape[1]
+    assert out.shape[1] >= round_up(len(source), BLOCK)
+    factors = np.array([factor], np.float32)
+    return call(_transpose, out, source, factors, finish(relu, None), strided=True)
 
 
 def copy(out: np.ndarray, source: np.ndarray) -> Call:
@@ -103,7 +109,11 @@ def copy(out: np.ndarray, source: np.ndarray) -> Call:
 
 
 def clear(out: np.ndarray) -> Call:
-    return product(out, out[:, :0], out[:0])  # A sum of no terms.
+    return fill(out, ZERO)
+
+
+def fill(out: np.ndarray, row: np.ndarray) -> Call:
+    return product(out, out[:, :0], out[:0], row)  # A sum of no terms.
 
 
 def apply(
@@ -131,11 +141,19 @@ def _row_dots(out: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
 
 
 @recorded
-def _transpose(out: np.ndarray, source: np.ndarray, factor: np.ndarray) -> None:
+def _transpose(out: np.ndarray, source: np.ndarray, factor: np.ndarray, finish: int) -> None:
+    turn(out, source, out, factor[0], finish)
+
+
+@subroutine
+def turn(
+    out: np.ndarray, source: np.ndarray, gate: np.ndarray, factor: np.float32, finish: int
+) -> None:
+    """`transpose`, for other kernels to call."""
     for band in range(0, len(source), _BAND):
         for column in range(0, len(out), BLOCK):
             for row in range(band, min(band + _BAND, len(source)), BLOCK):
-                tiles.transpose_block((out, source), factor[0], row, column)
+                tiles.transpose_block((out, source, gate), factor, finish, row, column)
 
 
 @recorded

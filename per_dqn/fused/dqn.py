@@ -9,6 +9,7 @@ import numpy as np
 from per_dqn.agents.dqn import DQN
 from per_dqn.agents.exploration import Masks
 from per_dqn.agents.heads import Categorical
+from per_dqn.envs.observations import ImageObservations
 from per_dqn.fused import algebra, target_rules
 from per_dqn.fused.heads import CategoricalHead, ScalarHead, pick
 from per_dqn.fused.network import Passes
@@ -16,6 +17,7 @@ from per_dqn.fused.noise import Noise
 from per_dqn.fused.optimizer import GRADIENTS, ONLINE, TARGET
 from per_dqn.fused.program import Call, Giving, Program, call
 from per_dqn.fused.refusal import NotFusable
+from per_dqn.fused.tiles import TILE_COLUMNS
 from per_dqn.fused.twin import FusedTwin
 from per_dqn.jit import recorded
 
@@ -32,7 +34,10 @@ class FusedDQN(FusedTwin):
         self._head = CategoricalHead(learner.head) if categorical else ScalarHead(learner.settings)
         self._actions, self._dueling = learner.task.actions.size, stack.dueling
         self._noisy = stack.noisy
-        self._passes = Passes(stack, self._seen.obs.shape, self.batch.size, self._scratch)
+        size, observations = self.batch.size, learner.task.observations
+        binary = isinstance(observations, ImageObservations) and observations.binary
+        self._passes = Passes(stack, observations.shape, size, self._scratch, binary)
+        self._samples = algebra.round_up(size, TILE_COLUMNS)
         self._noises: list[Noise] = []  # Of the update's passes, in order.
         self._parts = [list(self._update()), [self._flat.follow(learner.settings.tau)]]
         self._programs = self.programs()
@@ -71,11 +76,11 @@ class FusedDQN(FusedTwin):
         nexts = yield from target_rules.TWINS[type(rule)](rule, batch, self._head, online, target)
 
         predictions = yield from pick((yield from online(batch.x)), batch.action)
-        slopes, d_outputs = np.zeros(predictions.shape), self._outputs(predictions.shape[1])
+        slopes, d_outputs = np.zeros(predictions.shape), self._outputs(self._samples)
         yield from self._head.loss(slopes, predictions, nexts, batch)
         yield call(_unpick, d_outputs, slopes, batch.action, self._actions)
 
-        noise, d_out = self._noises[-1], d_outputs.reshape(-1, predictions.shape[1])
+        noise, d_out = self._noises[-1], d_outputs.reshape(-1, self._samples)
         yield from self._passes.backward(noise.weights, flat.weights(GRADIENTS), batch.x, d_out)
         yield from noise.std_gradients()
         yield flat.step()
@@ -90,11 +95,11 @@ class FusedDQN(FusedTwin):
         yield from target_rules.best_legal(self._choice, self._head, chances, self._legal)
 
     def _forward(self, row: int, x: np.ndarray) -> Giving:
-        online, outputs = self.learner.online, self._outputs(x.shape[1])
+        online, outputs = self.learner.online, self._outputs(self._samples)
         noise = Noise(self._flat, row, self.learner.target if row == TARGET else online, online)
         self._noises.append(noise)
         yield from noise.add()
-        yield from self._passes.forward(noise.weights, x, outputs.reshape(-1, x.shape[1]))
+        yield from self._passes.forward(noise.weights, x, outputs.reshape(-1, self._samples))
         yield from self._combine(outputs)
         return outputs[: self._actions]
 

@@ -30,7 +30,7 @@ class FixedBatch:
         self.reward, self.discount, self.weights, self.span = algebra.zeros(4, size)
         self.mask, self.next_mask = np.ones((2, size, actions.size), bool)
         # The networks' inputs. A critic's action follows the observation.
-        self._features = features = math.prod(observations.shape)
+        features = math.prod(observations.shape)
         features += 0 if actions.kind == "discrete" else actions.size
         self.x, self.next_x = (algebra.matrix(features, size) for _ in range(2))
         self.errors = np.zeros(size)
@@ -49,10 +49,13 @@ class FixedBatch:
 
     def prepare(self, passes: Passes) -> Iterator[Call]:
         """The twin of `Learner.prepare`."""
-        for x, obs in (self.x, self.obs), (self.next_x, self.next_obs):
-            inputs = x[: self._features]
-            yield from passes.load(inputs, obs.reshape(self.size, -1))
-            yield from _scaled(inputs, self._scaling)
+        rows = [obs.reshape(self.size, -1) for obs in (self.obs, self.next_obs)]
+        if passes.reads_bytes:
+            self.x, self.next_x = rows
+        else:
+            for x, obs in zip((self.x, self.next_x), rows, strict=True):
+                yield from passes.load(x[: obs.shape[1]], obs)
+                yield from _scaled(x[: obs.shape[1]], self._scaling)
         if self._scaling.scales_values:
             value = self._scaling.value.numpy()
             yield call(_scale_rewards, self.reward, self.discount, self.span, value)

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from per_dqn.fused import algebra
-from per_dqn.fused.layers import Convolution, Dense
+from per_dqn.fused import algebra, sparse
+from per_dqn.fused.convolutions import BinaryConvolution, Convolution
+from per_dqn.fused.layers import Dense, SparseDense
 from per_dqn.fused.optimizer import Weights
 from per_dqn.fused.program import Call
 from per_dqn.fused.refusal import NotFusable
-from per_dqn.fused.stack import Stack, is_convolution
+from per_dqn.fused.stack import Stack, is_convolution, width
 
 
 class Passes:
@@ -20,22 +21,32 @@ class Passes:
     """
 
     def __init__(
-        self, stack: Stack, shape: tuple[int, ...], samples: int, scratch: algebra.Scratch
+        self,
+        stack: Stack,
+        shape: tuple[int, ...],
+        samples: int,
+        scratch: algebra.Scratch,
+        binary: bool = False,
     ) -> None:
         self.stack, self._shape, self._scratch = stack, shape, scratch
         self._layers: list[Dense | Convolution] = []
         for layer, following in zip(stack.layers, [*stack.layers[1:], None], strict=True):
+            first, made = not self._layers, None
             if following and is_convolution(layer) and len(shape) == 3:
-                made = Convolution(layer, shape, flattened=not is_convolution(following))
-                self._layers.append(made)
-                shape = made.shape
-            elif layer[0][0].weight.shape[1:] == (math.prod(shape) // len(layer),):
-                self._layers.append(Dense(layer, relu=following is not None))
-                shape = (self._layers[-1].outputs,)
+                given = layer, shape, not is_convolution(following)
+                if first and binary and stack.gain == 1 and BinaryConvolution.suits(layer):
+                    made = BinaryConvolution(*given, samples)
+                self._layers.append(made or Convolution(*given))
+            elif layer[0][0].weight.shape[1:] == (inputs := math.prod(shape) // len(layer),):
+                wide = following and not first and sparse.pays(inputs, width(*layer[0]))
+                self._layers.append((SparseDense if wide else Dense)(layer, bool(following)))
             else:
                 raise NotFusable("the network reshapes its features")
+            shape = self._layers[-1].shape
+        self.reads_bytes = type(self._layers[0]) is BinaryConvolution
         self.outputs = shape[0]
-        self._hidden = [algebra.staggered(layer.outputs, samples) for layer in self._layers[:-1]]
+        sizes = [math.prod(layer.shape) for layer in self._layers[:-1]]
+        self._hidden = [algebra.staggered(size, samples) for size in sizes]
 
     def load(self, x: np.ndarray, rows: np.ndarray) -> Iterator[Call]:
         """Turn observations, one a row, into the input."""

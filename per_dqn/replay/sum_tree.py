@@ -114,9 +114,10 @@ def find_slots(
             first, target = start + nodes[i] * _FANOUT, targets[i]
             child, passed, running = 0, 0.0, 0.0
             for sibling in range(_FANOUT - 1):
-                running += sums[uint64(first + sibling)]
+                mass = sums[uint64(first + sibling)]
+                running += mass
                 child += running <= target
-                passed = running if running <= target else passed
+                passed += mass * (running <= target)  # A branch here could not be predicted.
             while child > 0 and sums[uint64(first + child)] == 0.0:
                 child, passed = child - 1, 0.0  # Rounding overshot: keep to the last mass.
             nodes[i] = nodes[i] * _FANOUT + child
