@@ -69,6 +69,7 @@ def random_batch(overrides, rng):
     discount = rng.choice(np.float32([0, 0.9, 0.99]), size)
     weights = rng.uniform(0.1, 1, size).astype(np.float32)
     extras = {"span": rng.uniform(1, 3, size).astype(np.float32)}
+    extras["demo"] = np.arange(size) % 3 > 0
     if task.masked:  # Some rows have no legal action, as terminal ones do.
         extras["mask"], extras["next_mask"] = rng.random((2, size, task.actions.size)) < 0.5
     batch = Batch(obs, action, reward, next_obs, discount, weights, np.arange(size))

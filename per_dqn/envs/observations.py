@@ -28,6 +28,8 @@ class VectorObservations:
     `numeric` marks the row's measurements, which are left for the statistics to scale.
     """
 
+    binary = False
+
     def __init__(self, space: spaces.Space, scale_by_bounds: bool = False) -> None:
         self.space, self.leaves = space, leaves(space)
         self.shape: tuple[int, ...] = (spaces.flatdim(space),)
@@ -59,7 +61,10 @@ class VectorObservations:
 
 
 class ImageObservations:
-    """Puts channels first, merging a stack of colour frames into one axis, and keeps bytes."""
+    """Puts channels first, merging a stack of colour frames into one axis, and keeps bytes.
+
+    A `binary` image consists of switches.
+    """
 
     numeric = np.zeros(0, bool)
     scaled = False
@@ -95,6 +100,7 @@ class MixedObservations:
     """Images beside other parts, as one row of bytes: each image, and then the rest as a vector."""
 
     dtype = np.dtype(np.uint8)
+    binary = False
 
     def __init__(self, space: spaces.Space, scale_by_bounds: bool = False) -> None:
         self.space, parts = space, leaves(space)

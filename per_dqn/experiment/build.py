@@ -25,11 +25,13 @@ from per_dqn.replay import (
     Scheme,
     Stage,
 )
+from per_dqn.replay.bit_storage import BitStorage
 from per_dqn.replay.demonstrations import DemonstrationBuffer
 from per_dqn.replay.fields import Demo, Mask, NextMask
 from per_dqn.replay.hindsight import Hindsight
 from per_dqn.replay.n_step import NStepWindow, Sink
 from per_dqn.replay.schemes import fields_of
+from per_dqn.replay.storage import Storage
 from per_dqn.training import calibration
 from per_dqn.training.callbacks import Callback, StopAt
 from per_dqn.training.collector import Collector
@@ -56,8 +58,10 @@ def build_replay(settings: Settings, task: Task) -> PrioritizedReplayBuffer:
     scheme = targets.constructor("replay", replay, Scheme, offered, required)()
     if replay.uniform_mix:
         scheme = Mixed(scheme, uniform=replay.uniform_mix)
-    storage = None
-    if not isinstance(task.observations, VectorObservations):
+    storage: Storage | None = None
+    if task.observations.binary:
+        storage = BitStorage()
+    elif not isinstance(task.observations, VectorObservations):
         in_flight = settings.num_envs * (settings.agent.n_step + 2) * task.observations.shape[0]
         storage = FrameStorage(window=max(2048, in_flight))
     _rehearse(PrioritizedReplayBuffer(2, scheme))

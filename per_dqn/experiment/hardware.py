@@ -55,7 +55,9 @@ def torch_set_up(settings: Settings, observations: Observations) -> Iterator[Non
 
 def check_memory(settings: Settings, observations: Observations, actions: Actions) -> None:
     obs_bytes = math.prod(observations.shape) * observations.dtype.itemsize
-    if isinstance(observations, ImageObservations):  # One new frame, and references to the rest.
+    if observations.binary:
+        obs_bytes = 2 * obs_bytes // 8
+    elif isinstance(observations, ImageObservations):  # One new frame, and references to the rest.
         obs_bytes = obs_bytes // settings.preprocess.frame_stack + 16 * observations.shape[0]
     elif not isinstance(observations, MixedObservations):
         obs_bytes *= 2

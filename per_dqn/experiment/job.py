@@ -26,6 +26,7 @@ from per_dqn.errors import EnvError, RunError, SettingsError
 from per_dqn.experiment import build, hardware, imitation, warm_start
 from per_dqn.experiment.backend import choose_backend, was_fused_in_format_1
 from per_dqn.experiment.request import Request
+from per_dqn.fused.step import obstacle
 from per_dqn.jit import shared_compilation
 from per_dqn.replay import PrioritizedReplayBuffer
 from per_dqn.run.folder import RunFolder
@@ -165,6 +166,8 @@ def _introduce(trainer: Trainer, env: gym.Env, reason: str, console: Console) ->
         f"{settings.env}: {settings.agent.name} with {settings.replay.name} replay, "
         f"{settings.steps:,} steps, seed {settings.seed}, on {learner.device}"
     )
+    if learner.twin and (why := obstacle(trainer.learn, trainer.replay, learner)):
+        reason += f"; the replay around it runs in Python, as {why}"
     console.say(f"Backend: {learner.backend} ({reason})")
     for advisory in advisories(settings, learner.task, env):
         console.warn(advisory)

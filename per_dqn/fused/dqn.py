@@ -9,13 +9,12 @@ import numpy as np
 from per_dqn.agents.dqn import DQN
 from per_dqn.agents.exploration import Masks
 from per_dqn.agents.heads import Categorical
-from per_dqn.envs.observations import ImageObservations
 from per_dqn.fused import algebra, target_rules
 from per_dqn.fused.heads import CategoricalHead, ScalarHead, pick
 from per_dqn.fused.network import Passes
 from per_dqn.fused.noise import Noise
 from per_dqn.fused.optimizer import GRADIENTS, ONLINE, TARGET
-from per_dqn.fused.program import Call, Giving, Program, call
+from per_dqn.fused.program import Call, Giving, Program, call, numbers
 from per_dqn.fused.refusal import NotFusable
 from per_dqn.fused.tiles import TILE_COLUMNS
 from per_dqn.fused.twin import FusedTwin
@@ -35,8 +34,7 @@ class FusedDQN(FusedTwin):
         self._actions, self._dueling = learner.task.actions.size, stack.dueling
         self._noisy = stack.noisy
         size, observations = self.batch.size, learner.task.observations
-        binary = isinstance(observations, ImageObservations) and observations.binary
-        self._passes = Passes(stack, observations.shape, size, self._scratch, binary)
+        self._passes = Passes(stack, observations.shape, size, self._scratch, observations.binary)
         self._samples = algebra.round_up(size, TILE_COLUMNS)
         self._noises: list[Noise] = []  # Of the update's passes, in order.
         self._parts = [list(self._update()), [self._flat.follow(learner.settings.tau)]]
@@ -75,10 +73,17 @@ class FusedDQN(FusedTwin):
         yield from batch.prepare(self._passes)
         nexts = yield from target_rules.TWINS[type(rule)](rule, batch, self._head, online, target)
 
-        predictions = yield from pick((yield from online(batch.x)), batch.action)
+        outputs = yield from online(batch.x)
+        predictions = yield from pick(outputs, batch.action)
         slopes, d_outputs = np.zeros(predictions.shape), self._outputs(self._samples)
         yield from self._head.loss(slopes, predictions, nexts, batch)
         yield call(_unpick, d_outputs, slopes, batch.action, self._actions)
+        if imitation := self.learner.imitation:
+            if self._head.size > 1:
+                raise NotFusable("the fused categorical head has no margin loss")
+            fields = batch.action, batch.mask, batch.demo, batch.weights, batch.report
+            given = numbers(margin=imitation.margin, weight=imitation.weight)
+            yield call(_add_margin_loss, d_outputs, outputs, *fields, given)
 
         noise, d_out = self._noises[-1], d_outputs.reshape(-1, self._samples)
         yield from self._passes.backward(noise.weights, flat.weights(GRADIENTS), batch.x, d_out)
@@ -140,3 +145,28 @@ def _unpick(d_outputs: np.ndarray, slopes: np.ndarray, actions: np.ndarray, coun
                 shared = np.float32(-slope / count if dueling else 0.0)
                 own = shared + slope if actions[i] == row else shared
                 d_outputs[row, atom, i] = slope if row == count else own
+
+
+@recorded
+def _add_margin_loss(
+    d_outputs: np.ndarray,
+    outputs: np.ndarray,
+    action: np.ndarray,
+    legal: np.ndarray,
+    demo: np.ndarray,
+    weights: np.ndarray,
+    report: np.void,
+    given: np.void,
+) -> None:
+    """Its slopes sum to zero over the actions, and so pass through `_duel` unchanged."""
+    for i in range(len(action)):
+        taken = rival = action[i]
+        largest, share = 0.0, demo[i] * given["weight"] * weights[i] / len(action)
+        for other in range(len(outputs)):
+            shortfall = outputs[other, 0, i] + given["margin"] - outputs[taken, 0, i]
+            if other != taken and legal[i, other] and shortfall > largest:
+                rival, largest = other, shortfall
+        if rival != taken:
+            report["loss"] += share * largest
+            d_outputs[rival, 0, i] += share
+            d_outputs[taken, 0, i] -= share

@@ -58,8 +58,6 @@ def _twin_of(learner: Learner) -> Twin:
         raise NotFusable("the fused update runs on the CPU only")
     if isinstance(learner.task.observations, MixedObservations):
         raise NotFusable("the fused update does not take images beside other parts")
-    if isinstance(learner, DQN) and learner.imitation:
-        raise NotFusable("the fused update has no margin loss")
     if learner.settings.priority != "error":
         raise NotFusable("the fused update does not compute the reducible loss")
     return _TWINS[type(learner)](learner)
@@ -155,7 +153,7 @@ def _made_up(learner: Learner, rng: np.random.Generator, size: float) -> Batch:
     discount, weights, span = rng.uniform(0.1, 1, (3, rows)).astype(np.float32)
     discount[::3] = 0
     reward = (rng.standard_normal(rows) * size).astype(np.float32)
-    actions, extras = learner.task.actions, {"span": span}
+    actions, extras = learner.task.actions, {"span": span, "demo": np.arange(rows) % 2 == 0}
     action = rng.integers(actions.size, size=rows)
     if isinstance(learner, ActorCritic):
         action = rng.uniform(-1, 1, (rows, actions.size)).astype(np.float32)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from per_dqn.agents.dqn import DQN
 from per_dqn.agents.learner import Learner
 from per_dqn.fused import algebra
 from per_dqn.fused.network import Passes
@@ -29,6 +30,7 @@ class FixedBatch:
         self.action = algebra.zeros(size, *actions.blank.shape, dtype=actions.blank.dtype)
         self.reward, self.discount, self.weights, self.span = algebra.zeros(4, size)
         self.mask, self.next_mask = np.ones((2, size, actions.size), bool)
+        self.demo = np.zeros(size, bool)
         # The networks' inputs. A critic's action follows the observation.
         features = math.prod(observations.shape)
         features += 0 if actions.kind == "discrete" else actions.size
@@ -36,8 +38,10 @@ class FixedBatch:
         self.errors = np.zeros(size)
         self.report = numbers(loss=0, mean_value=0)
         names = [*FIELDS, *["span"] * learner.scaling.scales_values]
-        if learner.task.masked:
-            names += ["next_mask", *["mask"] * getattr(learner.settings, "munchausen", False)]
+        if isinstance(learner, DQN):
+            imitates, masked = bool(learner.imitation), learner.task.masked
+            names += ["demo"] * imitates + ["next_mask"] * masked
+            names += ["mask"] * (masked and (imitates or learner.settings.munchausen))
         self.fields: dict[str, np.ndarray] = {name: getattr(self, name) for name in names}
 
     def fill(self, batch: Batch) -> None:

@@ -16,6 +16,7 @@ from per_dqn.fused.stack import Group, Layer, width
 _NARROW = 4  # A layer this thin would leave most of each tile empty.
 _FITS_THE_CACHE = 1 << 18  # Weights.
 _BAND = 32
+_REPAYS_TURNING = 64  # Samples. A sparse forward pass has to transpose the weights first.
 
 
 class Dense:
@@ -69,6 +70,9 @@ class SparseDense(Dense):
     """A wide layer behind a ReLU. Going back, the zeros are those that its own ReLU leaves."""
 
     def forward(self, weights: Weights, x: np.ndarray, y: np.ndarray) -> Iterator[Call]:
+        if x.shape[1] < _REPAYS_TURNING:
+            yield from super().forward(weights, x, y)
+            return
         for group, reads, writes in self._shares():
             matrix, biases = weights(group)
             yield sparse.product(y[writes].T, x[reads].T, matrix.T, biases, relu=True)

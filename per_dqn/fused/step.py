@@ -3,60 +3,40 @@
 It calls the buffer's own kernels, and so replaces only the Python between them.
 """
 
-import hashlib
-import inspect
 import math
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from per_dqn.agents.learner import Learner
+from per_dqn.fused import digests
+from per_dqn.fused.actor_critic import FusedSAC, FusedTD3
+from per_dqn.fused.dqn import FusedDQN
 from per_dqn.fused.program import Call, Program, call, numbers
-from per_dqn.fused.twin import FusedTwin
-from per_dqn.jit import recorded
+from per_dqn.jit import prefetch, recorded
 from per_dqn.replay import LossAdjusted, PrioritizedReplayBuffer, Proportional, Uniform
+from per_dqn.replay.bit_storage import BitStorage
 from per_dqn.replay.buffer import stratify, weigh
 from per_dqn.replay.schemes import fill_masses
-from per_dqn.replay.storage import Storage
+from per_dqn.replay.storage import OBSERVATIONS, Storage
 from per_dqn.replay.sum_tree import fill_shares, find_slots, set_masses
 
-_KERNELS = stratify, find_slots, fill_shares, weigh, fill_masses, set_masses
-# Of the Python that this file stands in for, by scheme. After any edit or patch to it the digest
-# differs, and the loop runs as it is written. Renew these once this file has followed the edit.
-_DIGESTS = {"prioritized": "21d7a49bb8c33de5", "uniform": "c9fe8a26937dcd8f"}
 
-
-def digest(learn: Callable[..., None], replay: Any, learner: Learner) -> str | None:
-    """Of every function that `learn` passes through. None if one of them has no source."""
-    scheme = replay.scheme
-    methods = [learn, learner.update, replay.sample, replay.update_priorities, replay._resolve]
-    methods += replay._storage.get, scheme.draw, scheme.probabilities, scheme.update
-    if tree := getattr(scheme, "_tree", None):
-        methods += tree.find, tree.shares, tree.set
-    try:
-        source = "".join(inspect.getsource(method.__code__) for method in methods)
-    except (AttributeError, OSError, TypeError):
-        return None
-    return hashlib.sha256(source.encode()).hexdigest()[:16]
-
-
-def can_stand_in(learn: Callable[..., None], replay: Any, learner: Learner) -> bool:
-    return (
-        isinstance(learner.twin, FusedTwin)
-        and type(replay) is PrioritizedReplayBuffer
-        and type(replay.scheme) in (Proportional, LossAdjusted, Uniform)
-        and type(replay._storage) is Storage
-        and replay._update_every == 1
-        and all(map(_is_still_in_use, _KERNELS))
-        and digest(learn, replay, learner) in _DIGESTS.values()
-    )
-
-
-def _is_still_in_use(kernel: Any) -> bool:
-    home = getattr(kernel, "__module__", "")
-    return home.startswith("per_dqn.") and vars(sys.modules[home])[kernel.__name__] is kernel
+def obstacle(learn: Callable[..., None], replay: Any, learner: Learner) -> str | None:
+    """Why `learn` must run as it is written, if it must."""
+    for part, known in (
+        (replay, [PrioritizedReplayBuffer]),
+        (replay.scheme, [Proportional, LossAdjusted, Uniform]),
+        (replay._storage, [Storage, BitStorage]),
+        (learner.twin, [FusedDQN, FusedSAC, FusedTD3]),
+    ):
+        if type(part) not in known:
+            return f"it uses {type(part).__name__}"
+    if replay._update_every > 1:
+        return "replay.update_every is above 1"
+    name = next(digests.edited(learn, replay, learner), None)
+    return name and f"{name} has been edited"
 
 
 class FusedStep:
@@ -88,15 +68,19 @@ class FusedStep:
     def _record(self) -> None:
         storage = self._replay._storage
         self._tree = getattr(self._replay.scheme, "_tree", None)
-        self._columns, self._programs, columns = storage._columns, [], storage.columns()
-        pairs = [(place, columns.get(name)) for name, place in self._batch.fields.items()]
-        if all(
-            column is not None
-            and (place.dtype, place.shape[1:]) == (column.dtype, column.shape[1:])
-            for place, column in pairs
-        ):
-            gathers = [call(_gather, *map(_as_words, pair), self._slots) for pair in pairs]
-            self._programs = self._twin.programs([*self._draw(), *gathers], [*self._write_back()])
+        self._columns, self._programs = storage._columns, []
+        fields = self._batch.fields.items()
+        if all(storage._layout.get(name) == (to.shape[1:], to.dtype) for name, to in fields):
+            before = [*self._draw(), *self._gathers(storage)]
+            self._programs = self._twin.programs(before, [*self._write_back()])
+
+    def _gathers(self, storage: Storage) -> Iterator[Call]:
+        for name, place in self._batch.fields.items():
+            column = storage.columns()[name]
+            if name in OBSERVATIONS and type(storage) is BitStorage:
+                yield call(_gather_bits, place.reshape(len(place), -1), column, self._slots)
+            else:
+                yield call(_gather, _as_words(place), _as_words(column), self._slots)
 
     def _draw(self) -> Iterator[Call]:
         drawn = self._points, self._slots, self._chances
@@ -159,3 +143,18 @@ def _gather(out: np.ndarray, rows: np.ndarray, slots: np.ndarray) -> None:
         slot = np.uint64(slots[i])
         for word in range(out.shape[1]):
             out[i, word] = rows[slot, word]
+
+
+@recorded
+def _gather_bits(out: np.ndarray, rows: np.ndarray, slots: np.ndarray) -> None:
+    for i in range(len(slots)):
+        prefetch(rows, slots[i] * rows.shape[1])
+    whole = out.shape[1] // 8
+    for i in range(len(slots)):
+        row = rows[np.uint64(slots[i])]
+        for byte in range(whole):
+            bits = row[byte]
+            for bit in range(8):
+                out[i, np.uint64(8 * byte + bit)] = bits >> (7 - bit) & 1
+        for bit in range(out.shape[1] % 8):
+            out[i, 8 * whole + bit] = row[whole] >> (7 - bit) & 1

@@ -11,7 +11,7 @@ from per_dqn.replay import checks
 from per_dqn.replay.batch import FIELDS, Batch
 
 _BLOCK_BYTES = 1 << 24
-_OBSERVATIONS = "obs", "next_obs"
+OBSERVATIONS = "obs", "next_obs"
 _COMPILED = np.float32, np.float64  # The floats that `_all_finite` takes.
 
 Layout = dict[str, tuple[tuple[int, ...], np.dtype]]  # Each field's shape and type.
@@ -194,7 +194,7 @@ class FrameStorage(Storage):
                 self._columns[column][: len(numbers)] = frames[numbers]
 
     def _column(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        if name not in _OBSERVATIONS:
+        if name not in OBSERVATIONS:
             return super()._column(name, shape, dtype)
         self._stack_shape = np.moveaxis(np.empty(shape), self._axis, 0).shape
         self._dtype = dtype

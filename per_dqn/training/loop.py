@@ -9,7 +9,7 @@ import torch
 from per_dqn.agents.learner import Learner
 from per_dqn.agents.schedules import Linear
 from per_dqn.config import Settings
-from per_dqn.fused.step import FusedStep, can_stand_in
+from per_dqn.fused.step import FusedStep, obstacle
 from per_dqn.replay import PrioritizedReplayBuffer
 from per_dqn.training.calibration import Calibrator
 from per_dqn.training.collector import Source
@@ -89,7 +89,7 @@ class Trainer:
 
     def _fastest_learn(self) -> Callable[[int, int], None]:
         """`learn`, as one compiled call if it and all that it calls are unedited."""
-        if not can_stand_in(self.learn, self.replay, self.learner):
+        if not self.learner.twin or obstacle(self.learn, self.replay, self.learner):
             return self.learn
         fused = FusedStep(self.replay, self.learner.twin)
 

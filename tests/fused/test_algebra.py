@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from per_dqn.fused import algebra
+from per_dqn.fused import algebra, sparse
 from per_dqn.fused.program import Program
+from per_dqn.fused.tiles import TILE_COLUMNS
 
-sizes = st.integers(1, 70)
+sizes, wide = st.integers(1, 70), st.integers(2, 270)
 
 
 def filled(*shape, dtype=np.float32):
@@ -33,6 +34,29 @@ def test_a_product(rows, columns, terms, groups, finish):
     }[finish]
     Program([algebra.product(out, a, b, **options)]).run()
     np.testing.assert_array_equal(frame, expected)
+
+
+@given(st.integers(1, 5), wide, wide, st.sampled_from(["forward", "weights", "inputs"]))
+def test_a_sparse_product_gives_the_dense_ones_bits(blocks, inputs, outputs, use):
+    rng, samples = np.random.default_rng(0), blocks * TILE_COLUMNS
+    shapes = (outputs, inputs), (inputs, samples), (outputs, samples), (samples, inputs), (outputs,)
+    weights, x, dy, turned, biases = arrays = [algebra.zeros(*shape) for shape in shapes]
+    for array in arrays:
+        array[:] = rng.normal(size=array.shape) * (rng.random(array.shape) < 0.5)
+    turned[:] = x.T
+    shape = {"forward": dy, "weights": weights, "inputs": x}[use].shape
+    frames = algebra.zeros(2, shape[0] + 1, shape[1] + 1)
+    found, expected = frames[:, :-1, :-1]
+    if use == "forward":
+        ours = sparse.product(found.T, x.T, weights.T, biases, relu=True)
+        dense = algebra.product(expected, weights, x, biases[:, None], relu=True)
+    elif use == "weights":
+        ours, dense = sparse.product(found, dy, x.T), algebra.product(expected, dy, turned)
+    else:
+        ours = sparse.product(found.T, dy.T, weights, gate=x.T)
+        dense = algebra.product(expected, weights.T, dy, gate=x)
+    Program([ours, dense]).run()
+    np.testing.assert_array_equal(*frames)
 
 
 @given(sizes, sizes, st.sampled_from([np.float32, np.uint8]))

@@ -75,7 +75,9 @@ def test_every_option_of_dqn(switches):
         "env=Taxi-v4 action_mask=true agent=rainbow agent.munchausen=true "
         "agent.v_min=0 agent.v_max=3",
         "network._target_=toys.PlainStack",
-        "network.hidden=[520,530] agent.batch_size=5",  # Taken in bands.
+        "env=Taxi-v4 action_mask=true demos=unread imitation.weight=0.7 network.dueling=true",
+        "env=Taxi-v4 network.hidden=[530] agent.batch_size=5",  # Taken in bands.
+        "env=Pendulum-v1 agent=sac network.hidden=[250,231] agent.batch_size=70",  # Sparse.
         f"env=Pendulum-v1 agent=sac agent.target_every=2 agent.target_entropy=3 {SCALED}",
         "env=BipedalWalker-v3 agent=sac agent.critics=3 agent.loss=huber agent.max_grad_norm=0.2",
         f"env=BipedalWalker-v3 agent=td3 agent.target_every=2 agent.target_noise=0.6 {SCALED}",
@@ -99,7 +101,8 @@ def test_sac_with_deviations_beyond_their_bounds():
     "job",
     [
         BREAKOUT,
-        f"{BREAKOUT} agent=rainbow",
+        f"{BREAKOUT} agent=rainbow network.hidden=[128]",
+        f"{BREAKOUT} env=MinAtar/Freeway-v1 network.conv=[[32,2,1],[3,3,2]]",
         f"{BREAKOUT} network.conv=[]",
         f"{BREAKOUT} network.conv=[[5,3,2],[11,2,1]] network.dueling=true network.hidden=[7,6]",
         f"{BREAKOUT} network.conv=[[9,2,3]]",  # Some pixels are never seen.

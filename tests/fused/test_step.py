@@ -4,7 +4,7 @@ import pytest
 from helpers import final_state, train
 
 import per_dqn
-from per_dqn.fused import step
+from per_dqn.fused import digests, step
 from per_dqn.replay import PrioritizedReplayBuffer, Proportional
 from per_dqn.replay.storage import Storage
 from per_dqn.replay.sum_tree import SumTree
@@ -25,6 +25,7 @@ def one_call_steps(monkeypatch):
     "job",
     [
         "replay.clip=0.5 agent.target_every=7",
+        "env=MinAtar/Freeway-v1 steps=120",
         "env=Taxi-v4 action_mask=true agent=rainbow replay=lap train.every=2",
         f"env=Taxi-v4 action_mask=true agent.munchausen=true {SCALED} {OWN_PARTS}",
         f"env=Pendulum-v1 agent=td3 replay=uniform {SCALED}",
@@ -34,9 +35,9 @@ def test_one_call_does_exactly_what_the_loop_does(job, one_call_steps, monkeypat
     fused = train(job, run_dir="one")
     assert len(one_call_steps) == fused.summary["updates"] > 0, (
         "a function that fused/step.py stands in for has changed: follow the change there, and "
-        "renew _DIGESTS from what digest() returns"
+        "renew its entry in fused/digests.py"
     )
-    monkeypatch.setattr(step, "_DIGESTS", {})
+    monkeypatch.setattr(digests, "KNOWN", {})
     assert final_state(train(job, run_dir="three")) == final_state(fused)
     assert len(one_call_steps) == fused.summary["updates"]
 
