@@ -147,7 +147,7 @@ class BinaryConvolution(Convolution):
         taps, d_pixels = self._taps.reshape(-1, len(d_biases)), self._by_pixel(dy)
         yield algebra.row_sums(d_biases, d_pixels.swapaxes(0, 1))
         for pixel, d_pixel in enumerate(d_pixels):
-            yield algebra.transpose(self._sums[:, pixel], d_pixel)
+            yield algebra.transpose(self._sums[:, pixel], d_pixel[:, : len(x)])
         yield algebra.clear(self._sums[:, -1])
         yield algebra.clear(taps)
         yield self._scatter(x, backward=True)
