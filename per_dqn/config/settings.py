@@ -237,7 +237,9 @@ class Settings(Section):
     hindsight: Annotated[Whole, Field(le=100)] = _about(
         "for goal environments: copies of each step, aimed at goals achieved later", default=0
     )
-    demos: str | None = _about("demonstrations: a Minari dataset's id or folder", default=None)
+    demos: str | None = _about(
+        "demonstrations: a Minari dataset's id or folder", default=None, min_length=1
+    )
     num_envs: Few = _about("environments to collect from")
     env_workers: Whole = _about("processes that step them; 0: this one", default=0)
     init_from: str | None = _about("start from this run's weights and scaling", default=None)

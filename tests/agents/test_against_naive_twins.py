@@ -44,7 +44,7 @@ class Naive:
 
 
 class NaiveDQN(Naive):
-    def update(self, obs, action, reward, next_obs, discount, weights, next_mask=None):
+    def update(self, obs, action, reward, next_obs, discount, weights, next_mask=None, **demos):
         settings, rows = self.settings, range(len(obs))
         online, target = self.nets["policy"].network, self.nets["target_q"]
         with torch.no_grad():
@@ -63,6 +63,12 @@ class NaiveDQN(Naive):
             errors = [
                 (losses[i] - self.loss(lagging[i, action[i]], wanted[i])).relu() for i in rows
             ]
+        for i in (i for i in rows if demos and demos["demo"][i]):
+            # Equation 2 of Hester et al., 2018, with a margin of 0.5 and a weight of 3.
+            values = [self.value(prediction) for prediction in now[i]]
+            others = [a for a in range(len(values)) if demos["mask"][i, a] and a != action[i]]
+            best = max([values[action[i]], *(values[a] + 0.5 for a in others)])
+            losses[i] = losses[i] + 3 * (best - values[action[i]])
         self.descend("policy", sum(weights[i] * losses[i] for i in rows) / len(rows))
         self.updates += 1
         if self.updates % settings.target_every == 0:
@@ -96,7 +102,7 @@ class NaiveC51(NaiveDQN):
         return outputs.view(len(outputs), -1, self.settings.atoms)
 
     def value(self, prediction):
-        return prediction.softmax(0).numpy() @ self.atoms
+        return prediction.softmax(0) @ torch.tensor(self.atoms).float()
 
     def target(self, reward, discount, later):
         atoms, masses = self.atoms, torch.zeros_like(later)
@@ -171,6 +177,7 @@ class NaiveSAC(NaiveActorCritic):
 
 DISCRETE = "env=Acrobot-v1 agent.target_every=2 agent.tau=1 agent.loss=huber agent.huber_delta=1"
 C51 = f"{DISCRETE} agent.categorical=true agent.atoms=7 agent.v_min=-2 agent.v_max=4"
+DEMOS = "demos=any action_mask=true imitation.margin=0.5 imitation.weight=3"
 CONTINUOUS = "env=toys:Spaces-v0 +env_kwargs.action=box agent.tau=0.3"
 
 
@@ -181,6 +188,8 @@ CONTINUOUS = "env=toys:Spaces-v0 +env_kwargs.action=box agent.tau=0.3"
         (NaiveDQN, f"{DISCRETE} agent.double=false agent.loss=mse agent.tau=0.3"),
         (NaiveDQN, f"{DISCRETE} agent.double=true action_mask=true"),
         (NaiveDQN, f"{DISCRETE} agent.double=false action_mask=true replay=relo"),
+        (NaiveDQN, f"{DISCRETE} {DEMOS}"),
+        (NaiveC51, f"{C51} {DEMOS}"),
         (NaiveC51, f"{C51} agent.double=false"),
         (NaiveC51, f"{C51} agent=rainbow action_mask=true"),
         (NaiveTD3, f"{CONTINUOUS} agent=td3 agent.target_noise=0.8 agent.target_noise_clip=0.9"),
@@ -200,7 +209,8 @@ def test_six_updates(twin, job):
         batch = random_batch(job, rng)
         masks = [batch.next_mask] if "action_mask" in job else []
         torch.manual_seed(update)
-        expected = naive.update(*map(torch.from_numpy, [*batch[:6], *masks]))
+        demos = {"demo": batch.demo, "mask": batch.mask} if "demos" in job else {}
+        expected = naive.update(*map(torch.from_numpy, [*batch[:6], *masks]), **demos)
         torch.manual_seed(update)
         found = learner.update(batch, LR)
         np.testing.assert_allclose(found, torch.stack(expected).detach(), rtol=1e-3, atol=1e-4)
