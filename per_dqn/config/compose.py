@@ -31,7 +31,6 @@ _CASES = {
     "categorical": "agent.categorical",
     "clipped": "preprocess.clip_rewards",
     "hindsight": "hindsight",
-    "demos": "demos",
     "apex": "under_apex",
 }
 

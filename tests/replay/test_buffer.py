@@ -288,3 +288,9 @@ def test_relo_starves_no_item_whose_reducible_loss_is_zero():
     assert buffer.probabilities().min() >= 0.5 / 100
     weights = buffer.sample(1000, beta=1).weights
     assert weights.mean() ** 2 / (weights**2).mean() > 0.7
+
+
+def test_eps_is_added_after_the_clip_and_before_the_power():
+    buffer, zeros = PrioritizedReplayBuffer(3, Proportional(0.5, eps=9, clip=16)), np.zeros(3)
+    buffer.extend(zeros, zeros, zeros, zeros, zeros, errors=[0, 7, 99])
+    assert buffer.probabilities() == pytest.approx(np.array([3, 4, 5]) / 12)

@@ -45,3 +45,12 @@ def test_the_bonus_by_hand():
     assert buffer.get([2, 3, 4]).reward.tolist() == [0, -1, 0]
     buffer.update_priorities([2, 3, 4], [1, -1, 4])
     assert buffer.probabilities().tolist() == pytest.approx([1 / 8, 3 / 8, 4 / 8])
+
+
+def test_a_scheme_that_counts_on_ring_order_keeps_in_step():
+    buffer = with_demonstrations(1, 3, Rank(alpha=1))
+    buffer.add(0.0, 0, 0.0, 0.0, 0.5)
+    buffer.add(0.0, 0, 0.0, 0.0, 0.5)
+    buffer.update_priorities([0, 1, 2], [1, 2, 9])
+    assert buffer.add(0.0, 0, 0.0, 0.0, 0.5) == 4  # It ties with the largest, and is the newest.
+    assert buffer.probabilities([2, 3, 4]) == pytest.approx(np.array([2, 3, 6]) / 11)
