@@ -40,24 +40,33 @@ def _cached(function: Function, **options: bool) -> Function:
         compiled.enable_caching()
         # Numba stamps its cache with the kernel's own file, and so misses edits to what it calls.
         compiled._cache._cache_file._source_stamp = _sources_digest(function.__code__.co_filename)
+        # Before each load Numba would import its whole compiler, which takes most of a second.
+        compiled._cache.load_overload = compiled._cache._load_overload
     return cast(Function, compiled)
 
 
 @functools.cache
 def _sources_digest(filename: str) -> str:
     """Of this file, and of every module of the package that it imports, however indirectly."""
-    root, sources, waiting = Path(__file__).parents[1], {}, [Path(filename)]
+    sources, waiting = {}, [Path(filename)]
     while waiting:
-        path = waiting.pop()
-        if path not in sources and path.is_file():
-            sources[path] = text = path.read_text(encoding="utf-8")
-            for module, names in _IMPORT.findall(text):
-                base = root.joinpath(*module.split("."))
-                inner = [base / f"{name}.py" for name in re.findall(r"\w+", names)]
-                waiting += [base.with_suffix(".py"), *inner]
-                if not any(map(Path.is_file, inner)):
-                    waiting.append(base / "__init__.py")
+        if (path := waiting.pop()) not in sources:
+            sources[path], imported = _read(path)
+            waiting += imported
     return hashlib.sha256("".join(sources.values()).encode()).hexdigest()
+
+
+@functools.cache
+def _read(path: Path) -> tuple[str, list[Path]]:
+    """A module's text, and the package's files that it imports."""
+    text, imported = path.read_text(encoding="utf-8") if path.is_file() else "", []
+    for module, names in _IMPORT.findall(text):
+        base = Path(__file__).parents[1].joinpath(*module.split("."))
+        inner = [base / f"{name}.py" for name in re.findall(r"\w+", names)] if base.is_dir() else []
+        imported += [base.with_suffix(".py"), *inner]
+        if not any(map(Path.is_file, inner)):
+            imported.append(base / "__init__.py")
+    return text, imported
 
 
 def subroutine(function: Function) -> Function:

@@ -19,6 +19,7 @@ from per_dqn.cli.common import Parser, command, composer_for, program
 from per_dqn.cli.help import help_text
 from per_dqn.config.compose import Composer
 from per_dqn.config.overrides import split_hydra
+from per_dqn.experiment.loading import load_job
 from per_dqn.experiment.request import Request, request_for
 from per_dqn.run.folder import RunFolder
 from per_dqn.training.console import Console
@@ -74,7 +75,7 @@ def _run(composer: Composer, overrides: list[str]) -> None:
     resumes = request_for(overrides, lambda: compose()[1:3]).resumes
 
     def task(config: DictConfig) -> float:
-        from per_dqn.experiment import job  # Only now, so that refusals need not load torch.
+        job = load_job()  # Only now, so that refusals need not load torch.
 
         hydra = HydraConfig.get()
         with contextlib.chdir(hydra.runtime.cwd):  # hydra.job.chdir may have left it.

@@ -93,7 +93,8 @@ class ContinuousActions:
 
     def decode(self, action: np.ndarray) -> np.ndarray:
         scaled = self.centre + self.reach * action.reshape(self.space.shape)
-        return np.clip(scaled, self.space.low, self.space.high).astype(self.space.dtype)
+        inside = np.minimum(np.maximum(scaled, self.space.low), self.space.high)  # Beats `np.clip`.
+        return inside.astype(self.space.dtype)
 
     def encode(self, action: Any) -> np.ndarray:
         if not np.isfinite(action).all():

@@ -166,7 +166,7 @@ def _introduce(trainer: Trainer, env: gym.Env, reason: str, console: Console) ->
         f"{settings.env}: {settings.agent.name} with {settings.replay.name} replay, "
         f"{settings.steps:,} steps, seed {settings.seed}, on {learner.device}"
     )
-    if learner.twin and (why := obstacle(trainer.learn, trainer.replay, learner)):
+    if learner.twin and (why := obstacle(trainer)):
         reason += f"; the replay around it runs in Python, as {why}"
     console.say(f"Backend: {learner.backend} ({reason})")
     for advisory in advisories(settings, learner.task, env):

@@ -17,6 +17,7 @@ from per_dqn.config import Settings
 from per_dqn.config.application import Application
 from per_dqn.config.overrides import literal, split_hydra
 from per_dqn.errors import PerDqnError
+from per_dqn.experiment.loading import load_job
 from per_dqn.experiment.request import fresh_or_resumed
 from per_dqn.run.folder import RunFolder
 from per_dqn.training.console import Console
@@ -34,7 +35,7 @@ class Job:
 
     def run(self, parallel: bool, quiet: bool) -> None:
         """Start the run or go on with it. A failure is noted in its folder, and not raised."""
-        from per_dqn.experiment import job  # The launching process does without torch.
+        job = load_job()  # The launching process does without torch.
 
         settings = self.settings
         if parallel and settings.threads is None:

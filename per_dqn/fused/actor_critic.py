@@ -50,6 +50,8 @@ class FusedActorCritic(FusedTwin):
 
         self._one_output = algebra.zeros(self._actor.outputs, 1)
         self._one_action, self._one_noise = algebra.zeros(actions, 1), algebra.zeros(1, actions)
+        self._draws = torch.zeros(0)  # The noise for a round of actions, and its rows.
+        self._noises: list[np.ndarray] = []
         self._greedy = self._acting(squashing.tanh(self._one_action, self._one_output, 1))
         self._noisy = self._acting(self._explore())
 
@@ -57,9 +59,13 @@ class FusedActorCritic(FusedTwin):
         return [self._answer(self._greedy, obs) for obs in observations]
 
     def explore(self, observations: Sequence[np.ndarray]) -> list[np.ndarray]:
+        if len(observations) != len(self._noises):
+            self._draws = torch.zeros(len(observations), len(self._one_action))
+            self._noises = list(self._draws.numpy())
+        self._draws.normal_()
         actions = []
-        noises = torch.randn(len(observations), len(self._one_action)).numpy()
-        for obs, self._one_noise[0] in zip(observations, noises, strict=True):
+        for obs, noise in zip(observations, self._noises, strict=True):
+            self._one_noise[0] = noise
             actions.append(self._answer(self._noisy, obs))
         return actions
 

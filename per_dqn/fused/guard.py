@@ -1,93 +1,80 @@
 """Lets the kernels stand in for a learner only where they do what its own code does.
 
-Three checks, cheapest first: the parts are exactly our classes; nothing in them has been patched;
-and whole updates, from one state and with the same noise, change the same things in the same way.
-The last one catches edits to the source.
+Three checks, cheapest first: the parts are exactly our classes; none of their functions has been
+edited or patched; and whole updates, from one state and with the same noise, change the same things
+in the same way.
 """
 
-import inspect
-import sys
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from per_dqn import agents
 from per_dqn.agents import DQN, Head, Learner
 from per_dqn.agents.actor_critic import SAC, TD3, ActorCritic
+from per_dqn.agents.adam import Adam
 from per_dqn.agents.heads import Categorical
 from per_dqn.agents.learner import Twin
 from per_dqn.envs.observations import MixedObservations
 from per_dqn.errors import NonFiniteError
-from per_dqn.fused import target_rules
+from per_dqn.fused import digests, target_rules
 from per_dqn.fused.actor_critic import FusedSAC, FusedTD3
 from per_dqn.fused.dqn import FusedDQN
 from per_dqn.fused.refusal import NotFusable
+from per_dqn.networks import greedy
+from per_dqn.networks.scaling import Scaling
 from per_dqn.replay import Batch
 
 __all__ = ["NotFusable", "fuse"]
 
 _TWINS: dict[type, Any] = {DQN: FusedDQN, TD3: FusedTD3, SAC: FusedSAC}
-_SPECIFICATION = "per_dqn.agents.", "per_dqn.networks."
-_OWN_CODE = str(Path(__file__).parents[1]), str(Path(torch.__file__).parent)
+_MODULES = agents.learner, agents.losses, agents.target_rules, greedy
 _TRIAL_RATE = 0.01
-_LATE = 10**6  # In case an edit takes effect only after a warm-up.
+_LATE = 10**6  # Target updates. By then Adam's bias correction is over.
 
 
 def fuse(learner: Learner) -> None:
     """Give the learner its twin, or raise `NotFusable`."""
-    twin = _twin_of(learner)
-    if patched := next(_patches(), None):
-        raise NotFusable(f"{patched} has been replaced")
+    if reason := _uncovered(learner) or digests.first_edit(_parts(learner)):
+        raise NotFusable(reason)
+    twin = _TWINS[type(learner)](learner)
     # Rounding can flip a ReLU in one trial. A real difference shows in all of them.
     if not any(_agree(learner, twin, seed) for seed in range(3)):
-        raise NotFusable("trial updates differ from the torch agent's, which may have been edited")
+        raise NotFusable("trial updates differ from the torch agent's")
     learner.twin = twin
 
 
-def _twin_of(learner: Learner) -> Twin:
-    parts: list[tuple[Any, Any]] = [(learner, _TWINS)]
+def _uncovered(learner: Learner) -> str | None:
+    parts: list[tuple[Any, Any]] = [(learner, _TWINS), (learner.scaling, [Scaling])]
+    parts += [(learner.policy, [greedy.GreedyQ, greedy.GreedyActor])]
+    parts += [(adam, [Adam]) for adam in learner.optimizers.values()]
     if isinstance(learner, DQN):
         parts += (learner.head, [Head, Categorical]), (learner.rule, target_rules.TWINS)
     for part, known in parts:
         if type(part) not in known:
-            raise NotFusable(f"{type(part).__name__} is a class of your own, which runs on torch")
+            return f"{type(part).__name__} is a class of your own, which runs on torch"
     if learner.device.type != "cpu":
-        raise NotFusable("the fused update runs on the CPU only")
+        return "the fused update runs on the CPU only"
     if isinstance(learner.task.observations, MixedObservations):
-        raise NotFusable("the fused update does not take images beside other parts")
+        return "the fused update does not take images beside other parts"
     if learner.settings.priority != "error":
-        raise NotFusable("the fused update does not compute the reducible loss")
-    return _TWINS[type(learner)](learner)
+        return "the fused update does not compute the reducible loss"
+    return None
 
 
-def _patches() -> Iterator[str]:
-    """The names under which the specification holds code from elsewhere."""
-    modules = [module for name, module in [*sys.modules.items()] if name.startswith(_SPECIFICATION)]
-    for module in modules:
-        members = vars(module).values()
-        classes = [c for c in members if inspect.isclass(c) and c.__module__ == module.__name__]
-        owners: list[Any] = [module, *classes]
-        for owner in owners:
-            for name, value in vars(owner).items():
-                if not name.startswith("__") and _is_foreign(value):
-                    yield f"{owner.__name__}.{name}"
-
-
-def _is_foreign(value: Any) -> bool:
-    value = getattr(value, "__func__", value)
-    if type(value).__module__.startswith(("unittest.mock", "functools")):
-        return callable(value)
-    if not inspect.isfunction(value):
-        return False
-    if value.__module__ in sys.stdlib_module_names and not hasattr(value, "__wrapped__"):
-        return False
-    wrapper_is_known = value.__code__.co_filename.endswith("contextlib.py")
-    if not (wrapper_is_known or value.__code__.co_filename.startswith(_OWN_CODE)):
-        return True
-    return _is_foreign(getattr(value, "__wrapped__", None))
+def _parts(learner: Learner) -> list[Any]:
+    """All that an update or an action passes through."""
+    return [
+        learner,
+        learner.scaling,
+        getattr(learner, "rule", None),
+        *learner.networks.modules(),
+        *learner.optimizers.values(),
+        *learner._followers.values(),
+        *_MODULES,
+    ]
 
 
 def _agree(learner: Learner, twin: Twin, seed: int) -> bool:

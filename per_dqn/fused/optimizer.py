@@ -71,7 +71,7 @@ class FlatAdam:
     def prepare_step(self, lr: float) -> None:
         """Comes before each run of `step`."""
         self._adam.count += 1
-        self._numbers["lr"], self._numbers["count"] = lr, self._adam.count
+        self._numbers.lr, self._numbers.count = lr, self._adam.count
 
     def follow(self, tau: float) -> Call:
         return call(_follow, self.rows[TARGET], self.rows[ONLINE], numbers(tau=tau))

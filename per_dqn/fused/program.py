@@ -4,6 +4,7 @@ Python decides what a step consists of, and pays for it only once. Each kernel i
 cached by itself, so a run compiles those that it uses, and agents share them.
 """
 
+import ctypes
 import functools
 from collections.abc import Generator, Iterable
 from typing import Any, NamedTuple, NoReturn
@@ -41,9 +42,15 @@ def call(function: Any, *arguments: Any, strided: bool = False) -> Call:
     return Call([*_entry(function, types, len(words)), len(words), *words], arguments)
 
 
-def numbers(**values: float) -> np.void:
-    """Named floats for a recorded call. Python and the kernel may both change them."""
-    return np.array([tuple(values.values())], [(name, np.float64) for name in values])[0]
+def numbers(**values: float) -> Any:
+    """Named floats for a recorded call: attributes in Python, and a record in the kernel."""
+    return _structure(*values)(**values)
+
+
+@functools.cache
+def _structure(*names: str) -> type:
+    fields = [(name, ctypes.c_double) for name in names]
+    return type("Numbers", (ctypes.Structure,), {"_fields_": fields})
 
 
 class Program:
@@ -109,7 +116,9 @@ def _type_of(argument: Any, strided: bool) -> Any:
     if isinstance(argument, np.ndarray):
         layout = "A" if strided or not argument.flags.c_contiguous else "C"
         return _array_type(argument.dtype, argument.ndim, layout)
-    return numba.typeof(argument) if isinstance(argument, np.void) else numba.int64
+    if isinstance(argument, ctypes.Structure):
+        return numba.from_dtype(np.dtype(argument._fields_))
+    return numba.int64
 
 
 @functools.cache
@@ -121,6 +130,6 @@ def _words(argument: Any) -> list[int]:
     if isinstance(argument, np.ndarray):  # Numba's array, without an owner.
         header = 0, 0, argument.size, argument.itemsize, argument.ctypes.data
         return [*header, *argument.shape, *argument.strides]
-    if isinstance(argument, np.void):
-        return [argument.base.ctypes.data]  # type: ignore[attr-defined]
+    if isinstance(argument, ctypes.Structure):
+        return [ctypes.addressof(argument)]
     return [int(argument)]

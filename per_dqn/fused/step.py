@@ -4,18 +4,15 @@ It calls the buffer's own kernels, and so replaces only the Python between them.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from per_dqn.agents.learner import Learner
 from per_dqn.fused import digests
-from per_dqn.fused.actor_critic import FusedSAC, FusedTD3
-from per_dqn.fused.dqn import FusedDQN
 from per_dqn.fused.program import Call, Program, call, numbers
 from per_dqn.jit import prefetch, recorded
-from per_dqn.replay import LossAdjusted, PrioritizedReplayBuffer, Proportional, Uniform
+from per_dqn.replay import PrioritizedReplayBuffer, buffer, schemes, sum_tree
 from per_dqn.replay.bit_storage import BitStorage
 from per_dqn.replay.buffer import stratify, weigh
 from per_dqn.replay.schemes import fill_masses
@@ -23,20 +20,17 @@ from per_dqn.replay.storage import OBSERVATIONS, Storage
 from per_dqn.replay.sum_tree import fill_shares, find_slots, set_masses
 
 
-def obstacle(learn: Callable[..., None], replay: Any, learner: Learner) -> str | None:
-    """Why `learn` must run as it is written, if it must."""
-    for part, known in (
-        (replay, [PrioritizedReplayBuffer]),
-        (replay.scheme, [Proportional, LossAdjusted, Uniform]),
-        (replay._storage, [Storage, BitStorage]),
-        (learner.twin, [FusedDQN, FusedSAC, FusedTD3]),
-    ):
-        if type(part) not in known:
+def obstacle(trainer: Any) -> str | None:
+    """Why the trainer's `learn` must run as it is written, if it must."""
+    replay = trainer.replay
+    parts = [trainer, replay, replay.scheme, replay._storage]
+    for part in parts:
+        if digests.key(part) not in digests.KNOWN:
             return f"it uses {type(part).__name__}"
     if replay._update_every > 1:
         return "replay.update_every is above 1"
-    name = next(digests.edited(learn, replay, learner), None)
-    return name and f"{name} has been edited"
+    tree = getattr(replay.scheme, "_tree", None)
+    return digests.first_edit([*parts, tree, Storage(), buffer, schemes, sum_tree])
 
 
 class FusedStep:
@@ -60,7 +54,7 @@ class FusedStep:
         """The batch's ids, weights and errors."""
         replay, batch = self._replay, self._batch
         replay._rng.random(out=self._points)
-        self._given["beta"], self._given["added"] = beta, replay._added
+        self._given.beta, self._given.added = beta, replay._added
         if not self._twin.step(self._programs, lr):
             raise ValueError("the buffer holds a priority or an action that is not valid")
         return self._ids.copy(), batch.weights.copy(), batch.errors.copy()

@@ -46,7 +46,8 @@ class FusedTwin(abc.ABC):
         """One update on `batch`. False if a call refused what it was given."""
         self.learner.updates += 1
         finished = programs[self._prepare_step(lr)].run()
-        self.learner.note(*self.batch.report.item())
+        report = self.batch.report
+        self.learner.note(report.loss, report.mean_value)
         return finished
 
     @abc.abstractmethod

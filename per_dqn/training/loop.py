@@ -89,7 +89,7 @@ class Trainer:
 
     def _fastest_learn(self) -> Callable[[int, int], None]:
         """`learn`, as one compiled call if it and all that it calls are unedited."""
-        if not self.learner.twin or obstacle(self.learn, self.replay, self.learner):
+        if not self.learner.twin or obstacle(self):
             return self.learn
         fused = FusedStep(self.replay, self.learner.twin)
 
