@@ -117,7 +117,7 @@ def _type_of(argument: Any, strided: bool) -> Any:
         layout = "A" if strided or not argument.flags.c_contiguous else "C"
         return _array_type(argument.dtype, argument.ndim, layout)
     if isinstance(argument, ctypes.Structure):
-        return numba.from_dtype(np.dtype(argument._fields_))
+        return numba.from_dtype(np.dtype(type(argument)))
     return numba.int64
 
 

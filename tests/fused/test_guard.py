@@ -32,7 +32,7 @@ def edit(monkeypatch):
         source = textwrap.dedent(inspect.getsource(function))
         assert old in source
         indent = "    " * function.__qualname__.count(".")
-        copy = Path("edited.py").resolve()
+        copy = Path(f"edited_{function.__name__}.py").resolve()
         copy.write_text(
             "if True:\n" * bool(indent) + textwrap.indent(source.replace(old, new), indent)
         )
