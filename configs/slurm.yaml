@@ -9,7 +9,7 @@ hydra:
   launcher:
     timeout_min: 60
     cpus_per_task: 1
-    mem_gb: 4
+    mem_gb: -1 # -1: what the largest run needs.
     array_parallelism: 64
     max_num_timeout: 20 # A job that runs out of time is requeued this often, and resumes.
-    signal_delay_s: 120 # Time to write the checkpoint.
+    signal_delay_s: -1 # Time to save in, before the limit. -1: enough for the largest run.

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import yaml
 from processes import ROOT, finish, fork, posix_only, start, start_warm, wait_until  # noqa: F401
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
@@ -114,6 +115,17 @@ def events(run_dir):
             for value in event.summary.value:
                 found.setdefault(value.tag, []).append((event.step, value.simple_value))
     return found
+
+
+def curves_of(run_dir):
+    """Those that do not depend on the clock."""
+    found = events(run_dir).items()
+    return {tag: points for tag, points in found if not tag.endswith("steps_per_second")}
+
+
+def edit_config(run_dir, **changes):
+    path = Path(run_dir, "config.yaml")
+    path.write_text(yaml.safe_dump(yaml.safe_load(path.read_text()) | changes))
 
 
 def flip_a_byte(path, position=None):

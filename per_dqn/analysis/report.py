@@ -3,7 +3,7 @@
 import base64
 import csv
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,9 +39,9 @@ def as_text(comparisons: Sequence[Comparison]) -> str:
     return "\n".join([*lines, "", METHOD])
 
 
-def write(comparisons: Sequence[Comparison], output: Path) -> None:
+def write(comparisons: Sequence[Comparison], output: Path, unreadable: Mapping[Path, str]) -> None:
     output.mkdir(parents=True, exist_ok=True)
-    _write_csv(comparisons, output / "results.csv")
+    _write_csv(comparisons, output / "results.csv", unreadable)
     sections = []
     for number, comparison in enumerate(comparisons):
         prefix = f"{number}-{safe_name(comparison.env)}-" if len(comparisons) > 1 else ""
@@ -60,7 +60,9 @@ def write(comparisons: Sequence[Comparison], output: Path) -> None:
     (output / "report.html").write_text(page, encoding="utf-8")
 
 
-def _write_csv(comparisons: Sequence[Comparison], path: Path) -> None:
+def _write_csv(
+    comparisons: Sequence[Comparison], path: Path, unreadable: Mapping[Path, str]
+) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, _COLUMNS, extrasaction="ignore")
         writer.writeheader()
@@ -73,6 +75,9 @@ def _write_csv(comparisons: Sequence[Comparison], path: Path) -> None:
                         **_row(run, comparison.threshold),
                     }
                     writer.writerow({key: _inert(value) for key, value in row.items()})
+        for folder, cause in unreadable.items():
+            row = {"status": "failed", "failure": cause, "run_dir": str(folder)}
+            writer.writerow({key: _inert(value) for key, value in row.items()})
 
 
 def _row(run: Run, threshold: float | None) -> dict[str, Any]:

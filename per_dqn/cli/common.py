@@ -43,7 +43,11 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--config-dir", "-cd", help="a folder with configs of your own")
         self.add_argument("--config-path", "-cp", help="the same, searched after --config-dir")
 
+    def add_trust_argument(self) -> None:
+        self.add_argument("--trust", action="store_true", help="import files from a run's folder")
+
     def add_policy_arguments(self) -> None:
+        self.add_trust_argument()
         self.add_argument("run", help="the run's folder")
         self.add_argument("--which", choices=["best", "last"], default="best", help="default: best")
 

@@ -2,12 +2,14 @@
 
 import argparse
 import hashlib
+import os
+import sys
 from pathlib import Path
 
 from per_dqn.analysis.runs import Arm, Run, find_arms
 from per_dqn.cli import sweep
 from per_dqn.cli.common import Parser, command, composer_for, count
-from per_dqn.config.overrides import grid, split_hydra, split_paths, varying
+from per_dqn.config.overrides import check_job_count, grid, split_hydra, split_paths, varying
 from per_dqn.errors import RunError, SettingsError, import_extra
 from per_dqn.experiment.launch import Job
 from per_dqn.run.archive import writing
@@ -43,18 +45,24 @@ def main() -> None:
     folders = [Path(text) for text in args.overrides if "=" not in text or Path(text).is_dir()]
     if folders and len(folders) < len(args.overrides):
         raise SettingsError(f"{folders[0]} is no KEY=VALUE; give overrides or folders, not both")
-    arms = find_arms(folders) if folders else _run_arms(args, output)
+    if folders:
+        sys.path.remove(os.getcwd())  # It may be someone's run, and reading runs needs no code.
+    arms, unreadable = find_arms(folders) if folders else (_run_arms(args, output), {})
+    left_out = [f"Failed: {path}: {cause}" for path, cause in unreadable.items()]
+    if not arms:
+        raise RunError("\n".join(["none of the runs can be read", *left_out]))
 
     from per_dqn.analysis import report
     from per_dqn.analysis.comparison import compare
 
     comparisons = compare(arms, args.threshold)
+    comparisons[-1].notes.extend(left_out)
     print(report.as_text(comparisons))
     with writing(output):
-        report.write(comparisons, output)
+        report.write(comparisons, output, unreadable)
     print(f"Report: {output / 'report.html'}")
-    if failed := sum(run.failure is not None for arm in arms for run in arm.runs):
-        raise RunError(f"{failed} of the runs did not finish; the report lists them")
+    if failed := len(unreadable) + sum(run.failure is not None for arm in arms for run in arm.runs):
+        raise RunError(f"{failed} of the runs are unfinished or damaged; the report lists them")
 
 
 def _run_arms(args: argparse.Namespace, output: Path) -> list[Arm]:
@@ -71,7 +79,9 @@ def _run_arms(args: argparse.Namespace, output: Path) -> list[Arm]:
 
     seed_lines = [line for line in own if line.startswith("seed=")]
     combinations = grid([line for line in own if line not in seed_lines])
-    seeds = [composer.settings([*combinations[0], *line]).seed for line in grid(seed_lines)]
+    listed = grid(seed_lines)
+    check_job_count(len(combinations) * (len(listed) if len(listed) > 1 else args.seeds))
+    seeds = [composer.settings([*combinations[0], *line]).seed for line in listed]
     seeds = list(dict.fromkeys(seeds) if len(seeds) > 1 else range(seeds[0], seeds[0] + args.seeds))
     arms: list[tuple[str, list[Job]]] = []
     for number, differing in enumerate(varying(combinations)):

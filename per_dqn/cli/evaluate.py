@@ -1,8 +1,8 @@
 """`python scripts/evaluate.py` and `per-dqn-evaluate`."""
 
+import argparse
 import contextlib
 import os
-import shlex
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ from per_dqn.envs.datasets import Recording
 from per_dqn.envs.make import Recipe
 from per_dqn.errors import SettingsError, import_extra
 from per_dqn.run.archive import writing
-from per_dqn.run.folder import RunFolder
+from per_dqn.run.folder import RunFolder, shell_word
+from per_dqn.run.trust import no_imports_from
 
 _SMALLEST_VIDEO = 240  # Pixels on the shorter side.
 
@@ -28,6 +29,11 @@ def main() -> None:
     parser.add_argument("--video", type=Path, help="record the first episode, as .mp4 or .gif")
     parser.add_argument("--record", metavar="DATASET", help="keep them as a Minari id or folder")
     args = parser.parse_args()
+    with no_imports_from(args.run, args.trust):
+        _evaluate(args)
+
+
+def _evaluate(args: argparse.Namespace) -> None:
     settings = RunFolder(args.run).read_settings()
     recipe = Recipe.of(settings)
     if args.video:
@@ -47,7 +53,7 @@ def main() -> None:
     from per_dqn.inference.scoring import play, with_interval
 
     torch.set_num_threads(1)
-    policy = load_policy(args.run, args.which)
+    policy = load_policy(args.run, args.which, trust=args.trust)
     fps = 60 / settings.atari.frame_skip if recipe.family == "atari" else None
     unstacked = recipe.make_unstacked(render=bool(args.video))
     recording = Recording(unstacked, args.record) if args.record else None
@@ -61,7 +67,7 @@ def main() -> None:
     if recording:
         with writing(recording.folder):
             recording.save()
-        print(f"The episodes, for demos={shlex.quote(args.record)}: {recording.folder}")
+        print(f"The episodes, for demos={shell_word(args.record)}: {recording.folder}")
 
 
 @contextlib.contextmanager

@@ -19,6 +19,7 @@ Options
   -m, --multirun            sweep, as in: -m seed=0,1,2 replay=uniform,proportional
   -cn, --config-name NAME   start from another config: {configs}
   -cd, --config-dir FOLDER  look for configs in this folder first
+  --trust                   let resume= import files from inside the run's folder
   --hydra-help              Hydra's other flags, such as --info and --shell-completion
 
 Groups

@@ -1,7 +1,6 @@
 """`--multirun`: a grid of runs, or a search by one of Hydra's sweepers."""
 
 import contextlib
-import shlex
 import statistics
 import sys
 import threading
@@ -11,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig
 
 from per_dqn.config.compose import Composer
 from per_dqn.config.overrides import grid, split_hydra, split_paths, varying
@@ -19,7 +17,8 @@ from per_dqn.errors import RunError, SettingsError
 from per_dqn.experiment import launch
 from per_dqn.experiment.launch import Job
 from per_dqn.experiment.request import fresh_or_resumed
-from per_dqn.run.folder import RunFolder, safe_name
+from per_dqn.run.archive import DamagedError
+from per_dqn.run.folder import RunFolder, safe_name, shell_word
 from per_dqn.training.console import Console
 
 
@@ -40,16 +39,17 @@ def run(composer: Composer, arguments: Sequence[str]) -> None:
 
     if hydra.runtime.choices["hydra/sweeper"] != "basic":
         first = grid([line for line in own if "(" not in line])[0]
-        picked = composer.compose([*first, *shared]).plan.overrides[len(first) :]
+        plan, settings, _, _ = composer.compose([*first, *shared])
+        picked = plan.overrides[len(first) :]
         root = claim_root()
         if any(root.glob("*/config.yaml")):
             raise SettingsError(f"{root} holds runs already, and a search needs a new folder")
         agent = [line for line in picked if line.startswith("agent=")]  # Its keys may be searched.
         trial = _Trial(composer, root.absolute(), shared)
-        launch.multirun(composer.app, [*overrides, *agent], trial, root)
+        launch.multirun(composer.app, [*overrides, *agent], trial, root, [settings])
         with contextlib.suppress(FileNotFoundError):  # Not every sweeper writes this.
             print((root / "optimization_results.yaml").read_text(encoding="utf-8"), end="")
-        print(f"View them: tensorboard --logdir {shlex.quote(str(root))}")
+        print(f"View them: tensorboard --logdir {shell_word(root)}")
         return
 
     params = [f"{key}={value}" for key, value in (hydra.sweeper.params or {}).items()]
@@ -79,7 +79,7 @@ def run(composer: Composer, arguments: Sequence[str]) -> None:
         print(
             f"{name}: " + (f"final return {summary['final_return']:.2f}" if summary else "failed")
         )
-    print(f"View them: tensorboard --logdir {shlex.quote(str(root))}")
+    print(f"View them: tensorboard --logdir {shell_word(root)}")
     if failed := len(combinations) - sum(map(bool, summaries.values())):
         raise RunError(f"{failed} of {len(combinations)} jobs did not finish")
 
@@ -87,11 +87,18 @@ def run(composer: Composer, arguments: Sequence[str]) -> None:
 def run_jobs(
     composer: Composer, hydra_overrides: Sequence[str], jobs: list[Job], root: Path, one_bar: bool
 ) -> None:
+    damaged = {}
     for job in jobs:
-        fresh_or_resumed(job.settings, job.path)  # Refuses a folder that holds some other run.
+        try:
+            fresh_or_resumed(job.settings, job.path)  # Refuses a folder that holds some other run.
+        except DamagedError as error:
+            damaged[job.path] = str(error)
     for job in jobs:
         RunFolder(job.path).failure_file.unlink(missing_ok=True)
-    with _progress(jobs) if one_bar else contextlib.nullcontext():
+        if job.path in damaged:
+            job.fail(damaged[job.path])
+    jobs = [job for job in jobs if job.path not in damaged]
+    with _progress(jobs) if one_bar and jobs else contextlib.nullcontext():
         launch.launch(composer.app, hydra_overrides, jobs, root, quiet=one_bar)
 
 
@@ -122,22 +129,24 @@ def _progress(jobs: list[Job]) -> Iterator[None]:
         console.stop()
 
 
-@dataclass(frozen=True)
-class _Trial:
+@dataclass
+class _Trial(launch.Task):
     """One point of a search. It scores the mean evaluation return, which rewards learning early."""
 
     composer: Composer
     root: Path
     shared: Sequence[str]
 
-    def __call__(self, _config: DictConfig) -> float:
-        hydra = HydraConfig.get()
-        overrides = list(hydra.overrides.task)
+    def died(self, number: int, reason: str) -> None:
+        print(f"error: trial {number}: {reason}", file=sys.stderr)
+
+    def run(self, number: int) -> float:
+        overrides = list(HydraConfig.get().overrides.task)
         try:
-            settings = self.composer.compose([*overrides, *self.shared], hydra.job.num).settings
-            job = Job(settings, self.root / f"{hydra.job.num:03d}")
+            settings = self.composer.compose([*overrides, *self.shared], number).settings
+            job = Job(settings, self.root / f"{number:03d}")
         except Exception as error:
-            _report(f"trial {hydra.job.num}", error)
+            _report(f"trial {number}", error)
             return float("-inf")
         job.run(launch.runs_in_parallel(), quiet=True)
         if not job.finished:
@@ -145,7 +154,7 @@ class _Trial:
         score = statistics.fmean(
             point[2] for point in RunFolder(job.path).read_curves()["eval/return"]
         )
-        print(f"trial {hydra.job.num}: {score:.2f} with {' '.join(overrides)}", flush=True)
+        print(f"trial {number}: {score:.2f} with {' '.join(overrides)}", flush=True)
         return score
 
 

@@ -18,10 +18,11 @@ from per_dqn.cli import sweep
 from per_dqn.cli.common import Parser, command, composer_for, program
 from per_dqn.cli.help import help_text
 from per_dqn.config.compose import Composer
-from per_dqn.config.overrides import split_hydra
+from per_dqn.config.overrides import split_hydra, split_paths
 from per_dqn.experiment.loading import load_job
 from per_dqn.experiment.request import Request, request_for
 from per_dqn.run.folder import RunFolder
+from per_dqn.run.trust import no_imports_from
 from per_dqn.training.console import Console
 
 _INFO = "all", "config", "defaults", "defaults-tree", "plugins", "searchpath"
@@ -30,6 +31,11 @@ _INFO = "all", "config", "defaults", "defaults-tree", "plugins", "searchpath"
 @command
 def main() -> None:
     args = _parse()
+    with no_imports_from(split_paths(args.overrides)[1].get("resume"), args.trust):
+        _dispatch(args)
+
+
+def _dispatch(args: argparse.Namespace) -> None:
     composer, overrides = composer_for(args), args.overrides
     if args.help:
         print(help_text(program()))
@@ -55,6 +61,7 @@ def main() -> None:
 def _parse() -> argparse.Namespace:
     parser = Parser(add_help=False)
     parser.add_config_arguments()
+    parser.add_trust_argument()
     for flags in ("--help", "-h"), ("--multirun", "-m"), ("--run", "-r"), ("--resolve",):
         parser.add_argument(*flags, action="store_true")
     for flags in ("--hydra-help",), ("--version",), ("--shell-completion", "-sc"):

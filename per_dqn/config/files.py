@@ -9,6 +9,7 @@ from hydra.core.object_type import ObjectType
 from hydra.plugins.config_source import ConfigLoadError, ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 
+from per_dqn.config.limits import check_yaml
 from per_dqn.errors import SettingsError
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -46,7 +47,7 @@ class FileSource(ConfigSource):
             raise ConfigLoadError(f"Config not found: {Path(self.path, config_path)}")
         try:
             text = path.read_text(encoding="utf-8-sig")
-            config = OmegaConf.create(_parsed(text))
+            config = OmegaConf.create(_parsed(text, path))
         except UnicodeError:
             raise SettingsError(f"{path} is not UTF-8 text; save it as UTF-8") from None
         except (yaml.YAMLError, AssertionError) as error:
@@ -74,6 +75,7 @@ class FileSource(ConfigSource):
 
 
 @functools.lru_cache(maxsize=256)
-def _parsed(text: str) -> Any:
+def _parsed(text: str, path: Path) -> Any:
     """A run composes its config several times, and a sweep does so for each job."""
+    check_yaml(text, path)
     return OmegaConf.to_container(OmegaConf.create(text))

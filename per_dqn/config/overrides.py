@@ -5,17 +5,20 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.core.override_parser.types import Override, Quote, QuotedString, RangeSweep
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf.errors import OmegaConfBaseException
 
+from per_dqn.config.limits import DEEPEST, too_deep
 from per_dqn.config.validation import unknown_key
 from per_dqn.errors import SettingsError, missing_extra
 
 PATH_KEYS = "run_dir", "resume", "init_from"
 MOST_JOBS = 10_000
+_NESTING = dict.fromkeys("[{(", 1) | dict.fromkeys("]})", -1)
 _PLUGIN_EXTRAS = {"joblib": "sweep", "optuna": "sweep", "submitit": "slurm"}
 
 
@@ -24,6 +27,8 @@ def parse(overrides: Sequence[str]) -> list[Override]:
     parser, parsed = OverridesParser.create(), []
     for line in overrides:
         key, equals, value = line.partition("=")
+        if max(itertools.accumulate(_NESTING.get(sign, 0) for sign in value), default=0) > DEEPEST:
+            raise too_deep(key)
         try:
             parsed += parser.parse_overrides([line])
         except OverrideParseException:
@@ -73,15 +78,22 @@ def grid(overrides: Sequence[str]) -> list[list[str]]:
         if not override.is_sweep_override():
             axes[key] = [str(override.input_line)]
         elif override.is_discrete_sweep():
+            span: Any = override.value()
+            if isinstance(span, RangeSweep) and span.step:  # Shuffling would list it all.
+                check_job_count((float(span.stop or 0) - float(span.start or 0)) / span.step)
             values = itertools.islice(override.sweep_string_iterator(), MOST_JOBS + 1)
             axes[key] = [f"{key}={value}" for value in values]
         else:
             raise SettingsError(
                 f"{override.input_line} needs a sweeper that searches, such as optuna"
             )
-    if math.prod(map(len, axes.values())) > MOST_JOBS:
-        raise SettingsError(f"this sweep has more than {MOST_JOBS:,} jobs; split it up")
+    check_job_count(math.prod(map(len, axes.values())))
     return [list(combination) for combination in itertools.product(*axes.values())]
+
+
+def check_job_count(jobs: float) -> None:
+    if jobs > MOST_JOBS:
+        raise SettingsError(f"this sweep has more than {MOST_JOBS:,} jobs; split it up")
 
 
 def varying(combinations: Sequence[Sequence[str]]) -> list[list[str]]:

@@ -38,15 +38,17 @@ class RemoteActors:
         self._weights_from = dict.fromkeys(self._ranks, 0)
         self._since = time.perf_counter()
         self.actors = len(self._ranks)
-        self.started = False
+        self.started = self.missed_step = False
         self.finished: list[FinishedEpisode] = []
         self.lengths: set[int] = set()
 
     def step(self, step: int) -> None:
         if not self._unspent:
+            self.missed_step = True  # Until the message is in.
             if not self.started:
                 self._start(step)
             self._take_message(step)
+            self.missed_step = False
         self._unspent -= 1
 
     def dismiss(self) -> None:

@@ -39,6 +39,7 @@ class Episodes:
     def reset(self, seed: int | None = None) -> None:
         self.seed = int(self._rng.integers(2**31)) if seed is None else seed
         self._actions: list[Any] = []
+        self.obs: Any = None  # It stays so if the environment fails to begin the episode.
         self.score, self.length, self.over = 0.0, 0, False
         try:
             result = self.env.reset(seed=self.seed)
@@ -92,7 +93,8 @@ class Episodes:
         self.reset(state["seed"])
         strayed = any(not self.allows(a) or self.step(a)[2] for a in state["actions"])
         same_tally = (self.score, self.length) == (state["score"], state["length"])
-        exact = not strayed and same_tally and np.array_equal(self.obs, state["obs"])
+        same_obs = state["obs"] is None or np.array_equal(self.obs, state["obs"])
+        exact = not strayed and same_tally and same_obs
         if not exact:
             self.reset()
         return exact

@@ -22,8 +22,9 @@ def serve() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     # A terminal or a scheduler signals every process, and the parent needs us until it has saved.
-    for number in signal.SIGINT, signal.SIGTERM:
-        signal.signal(number, lambda *_: None)
+    for name in "SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGBREAK":
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), lambda *_: None)
     threading.Thread(target=_end_with, args=(psutil.Process(os.getppid()),), daemon=True).start()
 
     def reply(message: Any) -> None:

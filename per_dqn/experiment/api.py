@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,13 +12,16 @@ from per_dqn.config import literals
 from per_dqn.config.application import Application
 from per_dqn.config.compose import Composer
 from per_dqn.config.given import Given, name_of
-from per_dqn.config.overrides import PATH_KEYS, literal
+from per_dqn.config.overrides import PATH_KEYS, literal, split_paths
 from per_dqn.config.settings import flatten
 from per_dqn.envs.probe import Probe
 from per_dqn.errors import SettingsError
 from per_dqn.experiment import job
 from per_dqn.experiment.request import Request, label_of, request_for
+from per_dqn.run.trust import no_imports_from
 from per_dqn.training.console import Console
+
+_one_at_a_time = threading.RLock()
 
 
 def train(
@@ -25,6 +29,7 @@ def train(
     config_name: str = "train",
     config_dir: str | os.PathLike[str] | None = None,
     quiet: bool = False,
+    trust: bool = False,
     **settings: Any,
 ) -> job.Result:
     """Run the job that `python train.py` would, and return its folder and summary.
@@ -34,6 +39,9 @@ def train(
         train("env=CartPole-v1", "agent.lr=1e-3")
         train(env="CartPole-v1", alpha=0.7, agent={"lr": 1e-3}, env_kwargs={"g": 9.8})
         train(env=make_env, wrappers=[wrap], callbacks=[Mine()], steps=100_000)
+
+    `trust` lets a resumed run import files from inside its folder. Calls from several threads take
+    turns, since torch's random stream belongs to the whole process.
     """
     lines: list[str] = []
     objects: dict[str, Any] = {"env_kwargs": {}}
@@ -53,11 +61,14 @@ def train(
     app = Application(config_name, None if config_dir is None else os.fspath(config_dir))
     composer = Composer(Probe(given), app, fixed=fixed)
     changes = {key: fixed[key] for key in fixed.keys() - {"wrappers"}}
-    request = request_for(lines, lambda: composer.compose(lines)[1:3], changes=changes)
-    if request.resumes:
-        _check_given_again(request, given)
-    label = label_of([*lines, *(f"{key}={value}" for key, value in objects["env_kwargs"].items())])
-    return job.run(dataclasses.replace(request, given=given, label=label), Console(quiet))
+    with _one_at_a_time, no_imports_from(split_paths(lines)[1].get("resume"), trust):
+        request = request_for(lines, lambda: composer.compose(lines)[1:3], changes=changes)
+        if request.resumes:
+            _check_given_again(request, given)
+        label = label_of(
+            [*lines, *(f"{key}={value}" for key, value in objects["env_kwargs"].items())]
+        )
+        return job.run(dataclasses.replace(request, given=given, label=label), Console(quiet))
 
 
 def _without_objects(group: Mapping[str, Any], objects: dict[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import contextlib
 import importlib.metadata
 import platform
-import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,21 +20,22 @@ from per_dqn.envs.advisories import advisories
 from per_dqn.envs.fleet import Fleet
 from per_dqn.envs.make import Recipe
 from per_dqn.envs.spaces import describe
-from per_dqn.envs.task import Task
 from per_dqn.errors import EnvError, RunError, SettingsError
-from per_dqn.experiment import build, hardware, imitation, warm_start
+from per_dqn.experiment import build, hardware, imitation, memory, warm_start
 from per_dqn.experiment.backend import choose_backend, was_fused_in_format_1
 from per_dqn.experiment.request import Request
 from per_dqn.fused.step import obstacle
 from per_dqn.jit import shared_compilation
 from per_dqn.replay import PrioritizedReplayBuffer
-from per_dqn.run.folder import RunFolder
+from per_dqn.run.folder import RunFolder, shell_word
 from per_dqn.training.collector import Source
 from per_dqn.training.console import Console
 from per_dqn.training.evaluation import Evaluator
+from per_dqn.training.keeper import Keeper
 from per_dqn.training.loop import Trainer
 from per_dqn.training.monitor import Monitor
 from per_dqn.training.recorder import Recorder
+from per_dqn.training.signals import DeferredSignals
 
 _PACKAGES = "torch", "gymnasium", "numpy", "numba", "hydra-core", "tensorboard"
 
@@ -63,7 +63,7 @@ def run(
 ) -> Result:
     """`command` is how the user starts a run. `make_source` replaces the local collector."""
     settings, folder = request.settings, request.folder
-    with contextlib.ExitStack() as stack:
+    with DeferredSignals() as signals, contextlib.ExitStack() as stack:
         if folder and request.resumes:
             stack.enter_context(folder.locked(request.lock_wait))
             summary = folder.read_summary()
@@ -83,10 +83,9 @@ def run(
         env = fleet.first
         if settings.hindsight:
             goals.check_goal_env(settings, env)
-        task = Task.of(settings, env.observation_space, env.action_space)
+        task = memory.checked_task(settings, env)
         if request.old_auto_backend and not was_fused_in_format_1(settings, task):
             settings = settings.model_copy(update={"backend": "torch"})
-        hardware.check_memory(settings, task.observations, task.actions)
         device = hardware.pick_device(settings, task.observations)
         stack.enter_context(hardware.torch_set_up(settings, task.observations))
         torch.manual_seed(Stream.TORCH.integers(settings, 1)[0])
@@ -114,10 +113,10 @@ def run(
             "action_space": describe(env.action_space),
         }
         recorder = Recorder(trainer, console, callbacks)
-        monitor = Monitor(trainer, evaluator, recorder, description, folder, console, command)
+        keeper = Keeper(trainer, recorder, description, folder, console)
         _introduce(trainer, env, reason, console)
         if request.resumes:
-            _restore(monitor, trainer, folder, console)
+            _restore(keeper, trainer, folder, console)
             if request.goes_past_a_stop:
                 recorder.stopped_by = None
         for outdated in folder.summary_file, folder.failure_file:
@@ -127,10 +126,10 @@ def run(
         for callback in callbacks:
             callback.on_start(folder.path, settings.by_key())
             stack.callback(lambda callback=callback: callback.on_end(summary))  # type: ignore[misc]
-        monitor.run()
-        summary = _summary(trainer, monitor, recorder, env.spec and env.spec.reward_threshold)
+        Monitor(trainer, evaluator, recorder, keeper, signals, console, command).run()
+        summary = _summary(trainer, keeper, recorder, env.spec and env.spec.reward_threshold)
         folder.write_summary(summary)
-    return _conclude(folder, summary, console)
+        return _conclude(folder, summary, console)
 
 
 def _is_finished(request: Request, summary: dict[str, Any]) -> bool:
@@ -188,9 +187,9 @@ def _on_this_machine(request: Request, console: Console) -> Settings:
     return settings.model_copy(update={"device": "auto"})
 
 
-def _restore(monitor: Monitor, trainer: Trainer, folder: RunFolder, console: Console) -> None:
+def _restore(keeper: Keeper, trainer: Trainer, folder: RunFolder, console: Console) -> None:
     settings, before = trainer.settings, folder.read_settings()
-    monitor.restore()
+    keeper.restore()
     if not trainer.step and folder.policy_file("last").exists():
         raise RunError(
             f"{folder.path} has lost its checkpoints, and starting again would overwrite its "
@@ -213,10 +212,10 @@ def _restore(monitor: Monitor, trainer: Trainer, folder: RunFolder, console: Con
 
 
 def _summary(
-    trainer: Trainer, monitor: Monitor, recorder: Recorder, threshold: Any
+    trainer: Trainer, keeper: Keeper, recorder: Recorder, threshold: Any
 ) -> dict[str, Any]:
     settings, learner = trainer.settings, trainer.learner
-    assert monitor.best is not None
+    assert keeper.best is not None
     versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
     return {
         "env": settings.env,
@@ -231,11 +230,13 @@ def _summary(
         "seconds": recorder.seconds,
         "steps_per_second": trainer.step / recorder.seconds,
         "final_return": recorder.last_return,
-        "best_return": monitor.best["return"],
-        "best_step": monitor.best["step"],
+        "best_return": keeper.best["return"],
+        "best_step": keeper.best["step"],
         "success_rate": recorder.success_rate,
         "stopped_by": recorder.stopped_by if trainer.step < settings.steps else None,
         "reward_threshold": None if threshold is None else float(threshold),
+        "limit_changed_at": keeper.limit_changed_at,
+        "metrics_crc": recorder.metrics.crc,
         "versions": {"per-dqn": __version__, "python": platform.python_version(), **versions},
     }
 
@@ -251,6 +252,6 @@ def _conclude(folder: RunFolder, summary: dict[str, Any], console: Console) -> R
         f"Final return {final:.2f} (best {best:.2f}){success} after {summary['steps']:,} steps "
         f"in {summary['seconds']:.1f} s, {summary['steps_per_second']:,.0f} steps/s\n"
         f"Run folder: {folder.path}\n"
-        f"View it:    tensorboard --logdir {shlex.quote(str(folder.path))}"
+        f"View it:    tensorboard --logdir {shell_word(folder.path)}"
     )
     return Result(folder.path, summary, final, best)

@@ -15,13 +15,8 @@ from per_dqn.config.settings import flatten
 from per_dqn.config.validation import unknown_key
 from per_dqn.errors import SettingsError
 from per_dqn.experiment.warm_start import with_its_scaling
-from per_dqn.run.folder import RunFolder, safe_name
+from per_dqn.run.folder import FREE_ON_RESUME, RunFolder, safe_name
 
-# These leave what has been learned and stored valid.
-_FREE_ON_RESUME = (
-    *("steps", "device", "backend", "threads", "env_workers", "tracker", "callbacks"),
-    *("eval.", "log.", "checkpoint.", "apex.", "train.compile", "train.precision"),
-)
 _LONGEST_OVERRIDE, _LONGEST_LABEL = 30, 60  # Bytes of a folder's name.
 
 
@@ -98,12 +93,12 @@ def resumed(run_dir: str | Path, changes: Mapping[str, Any]) -> Request:
     for key, value in changes.items():
         if key not in stored and key not in names and not key.startswith("env_kwargs."):
             raise SettingsError(unknown_key(key))
-        if not key.startswith(_FREE_ON_RESUME) and (key not in stored or value != stored[key]):
+        if not key.startswith(FREE_ON_RESUME) and (key not in stored or value != stored[key]):
             raise SettingsError(
                 f"{key}={value} can't apply to a resumed run, which has "
                 f"{stored.get(key, names.get(key))}; start a new run instead"
             )
-        if key.startswith(_FREE_ON_RESUME):
+        if key.startswith(FREE_ON_RESUME):
             section, _, name = key.rpartition(".")
             (values[section] if section else values)[name] = value
     return Request(validate(values), folder, resumes=True, changed=frozenset(changes))
@@ -119,7 +114,7 @@ def fresh_or_resumed(settings: Settings, run_dir: str | Path, lock_wait: float =
         settings = with_its_scaling(settings, lambda _: None)
     stored, wanted = folder.read_settings().by_key(), settings.by_key()
     for key in stored.keys() | wanted.keys():
-        free = key.startswith(_FREE_ON_RESUME) and not key.startswith(("steps", "eval."))
+        free = key.startswith(FREE_ON_RESUME) and not key.startswith(("steps", "eval."))
         if not free and stored.get(key) != wanted.get(key):
             raise SettingsError(
                 f"{folder.path} holds a run with {key}={stored.get(key)}, not {wanted.get(key)}; "

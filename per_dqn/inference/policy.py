@@ -23,6 +23,7 @@ from per_dqn.networks.layers import set_noise
 from per_dqn.networks.scaling import Scaling
 from per_dqn.run.archive import read_archive
 from per_dqn.run.folder import RunFolder
+from per_dqn.run.trust import no_imports_from
 
 
 class Policy(nn.Module):
@@ -110,8 +111,13 @@ def _is_sequence(value: Any) -> bool:
     return isinstance(value, list | tuple) or np.ndim(value) > 0
 
 
-def load_policy(run_dir: str | os.PathLike[str], which: str = "best") -> Policy:
-    """The run's `"best"` or `"last"` policy, on the CPU. It needs no environment."""
+def load_policy(
+    run_dir: str | os.PathLike[str], which: str = "best", *, trust: bool = False
+) -> Policy:
+    """The run's `"best"` or `"last"` policy, on the CPU. It needs no environment.
+
+    `trust` lets it import files from inside the run's folder.
+    """
     if which not in ("best", "last"):
         raise SettingsError(f'which must be "best" or "last", got {which!r}')
     folder = RunFolder(os.fspath(run_dir))
@@ -120,7 +126,11 @@ def load_policy(run_dir: str | os.PathLike[str], which: str = "best") -> Policy:
         folder.read_settings()
         first = "evaluation" if which == "best" else "checkpoint"
         raise RunError(f"{folder.path} has no {which} policy before its first {first}")
-    with read_archive(path) as stored, torch.random.fork_rng(devices=[]):
+    with (
+        no_imports_from(run_dir, trust),
+        read_archive(path) as stored,
+        torch.random.fork_rng(devices=[]),
+    ):
         settings = validate(stored["settings"])
         observed, acted = rebuild(stored["observation_space"]), rebuild(stored["action_space"])
         task = Task.of(settings, observed, acted)

@@ -8,6 +8,7 @@ import contextlib
 import hashlib
 import json
 import os
+import time
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -54,9 +55,18 @@ def atomic_file(path: Path) -> Iterator[IO[bytes]]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
+            _replace(partial, path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def _replace(source: Path, path: Path) -> None:
+    """Windows refuses while a reader or a virus scanner has the file open, so wait for them."""
+    for pause in 0.01, 0.1, 0.5, 1, 2, 4:
+        with contextlib.suppress(PermissionError):
+            return os.replace(source, path)
+        time.sleep(pause)
+    os.replace(source, path)
 
 
 def write_archive(path: Path, state: Mapping[str, Any]) -> None:
@@ -88,6 +98,15 @@ def read_archive(path: Path) -> Iterator[dict[str, Any]]:
         if _digest(file) != file.read():
             raise DamagedError(f"{path} is damaged (its checksum does not match)")
         yield _unpack(contents["state"], archive)
+
+
+def read_entry(path: Path, key: str) -> Any:
+    """One small part of the state, without reading the rest. None if it can't be had."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return _unpack(json.loads(archive.read("state.json"))["state"][key], archive)
+    except Exception:  # Whoever reads the whole file reports the damage.
+        return None
 
 
 def _digest(file: IO[bytes]) -> bytes:

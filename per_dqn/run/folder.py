@@ -7,7 +7,10 @@ import itertools
 import json
 import os
 import re
+import shlex
+import sys
 import time
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -17,6 +20,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from per_dqn.config import Settings, validate
+from per_dqn.config.limits import check_yaml
 from per_dqn.errors import RunError, SettingsError
 from per_dqn.run.archive import (
     FORMAT,
@@ -24,10 +28,17 @@ from per_dqn.run.archive import (
     atomic_file,
     check_format,
     read_archive,
+    read_entry,
     write_archive,
     writing,
 )
 
+# These leave what has been learned and stored valid.
+FREE_ON_RESUME = (
+    *("steps", "device", "backend", "threads", "env_workers", "tracker", "callbacks"),
+    *("eval.", "log.", "checkpoint.", "apex.", "train.compile", "train.precision"),
+)
+_SUMMARY_NUMBERS = "steps", "seconds", "steps_per_second", "final_return", "best_return"
 _OWN_FILES = "config.yaml", "summary.json", "metrics.csv", "checkpoints", "policies"
 
 
@@ -92,7 +103,21 @@ class RunFolder:
     def read_settings(self) -> Settings:
         values = self._read_config()
         del values["format"]
-        return validate(values)
+        settings = validate(values)
+        self._check_unedited(settings)
+        return settings
+
+    def _check_unedited(self, settings: Settings) -> None:
+        """The weights carry the settings that they were learned under."""
+        files = self.policy_file("last"), self.policy_file("best"), *self.checkpoints()
+        recorded = next(filter(None, (read_entry(path, "settings") for path in files)), None)
+        now, then = settings.by_key(), (validate(recorded) if recorded else settings).by_key()
+        for key in now | then:
+            if not key.startswith(FREE_ON_RESUME) and now.get(key) != then.get(key):
+                raise SettingsError(
+                    f"{self.config_file} was edited: it has {key}={now.get(key)}, but this run was "
+                    f"trained with {then.get(key)}; put that back, or start a new run"
+                )
 
     def read_format(self) -> int:
         return self._read_config()["format"]
@@ -104,9 +129,13 @@ class RunFolder:
             hint = f"did you mean {inner.parent}?" if inner else "name a folder with a config.yaml"
             raise SettingsError(f"{self.path} holds no run; {hint}")
         try:
-            values = yaml.safe_load(self.config_file.read_bytes())
+            text = self.config_file.read_bytes()
+            check_yaml(text, self.config_file)
+            values = yaml.safe_load(text)
         except yaml.YAMLError as error:
             raise DamagedError(f"{self.config_file} is not valid YAML") from error
+        if values is None:
+            raise DamagedError(f"{self.config_file} is empty")
         if not isinstance(values, dict) or "format" not in values:
             raise SettingsError(f"{self.path} holds no run: its config.yaml is not a run's")
         check_format(values["format"], self.path)
@@ -119,16 +148,23 @@ class RunFolder:
     def read_summary(self) -> dict[str, Any] | None:
         """The summary, which only a finished run has."""
         try:
-            return json.loads(self.summary_file.read_bytes())
-        except (FileNotFoundError, ValueError):  # A damaged one is rebuilt from the checkpoint.
-            return None
+            summary = json.loads(self.summary_file.read_bytes())
+            whole = all(type(summary[key]) in (int, float) for key in _SUMMARY_NUMBERS)
+        except (FileNotFoundError, ValueError, LookupError, TypeError, RecursionError):
+            return None  # A damaged one is rebuilt from the checkpoint.
+        return summary if whole else None
 
-    def read_curves(self) -> dict[str, list[tuple[int, float, float]]]:
-        """Each tag's points as (step, seconds, value)."""
-        curves = defaultdict(list)
-        with self.metrics_file.open(newline="", encoding="utf-8") as file:
-            for step, seconds, tag, value in itertools.islice(csv.reader(file), 1, None):
-                curves[tag].append((int(step), float(seconds), float(value)))
+    def read_metrics(self) -> bytes:
+        """`metrics.csv` as it was written, whatever git or an editor has made of its line ends."""
+        return self.metrics_file.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+
+    def read_curves(self, crc: int | None = None) -> dict[str, list[tuple[int, float, float]]]:
+        """Each tag's points as (step, seconds, value). `crc` is the summary's `metrics_crc`."""
+        table, curves = self.read_metrics(), defaultdict(list)
+        if crc not in (None, zlib.crc32(table)):
+            raise DamagedError(f"{self.metrics_file} is damaged (its checksum does not match)")
+        for step, seconds, tag, value in csv.reader(table.decode().splitlines(True)[1:]):
+            curves[tag].append((int(step), float(seconds), float(value)))
         return dict(curves)
 
     def policy_file(self, which: str) -> Path:
@@ -144,7 +180,15 @@ class RunFolder:
     def write_checkpoint(self, step: int, state: Mapping[str, Any]) -> None:
         self._write(self._checkpoint_dir / f"step-{step:012d}.npz", state)
         for outdated in [*self.checkpoints()[:-2], *self._checkpoint_dir.glob("*.partial")]:
-            outdated.unlink()
+            with contextlib.suppress(PermissionError):  # Open elsewhere, on Windows: next time.
+                outdated.unlink()
+
+    def drop_spare_checkpoint(self) -> bool:
+        """Make room by keeping only the newest. Whether there was any to make."""
+        spare = self.checkpoints()[:-1]
+        for path in spare:
+            path.unlink()
+        return bool(spare)
 
     def restore(self, load: Callable[[dict[str, Any]], None], warn: Callable[[str], None]) -> bool:
         """Hand the newest sound checkpoint to `load`. False if the run has none yet."""
@@ -176,3 +220,10 @@ class RunFolder:
 def safe_name(text: str, length: int = 100) -> str:
     """Text as one short path component."""
     return re.sub(r"[^\w.=,+-]+", "_", text).encode()[:length].decode(errors="ignore").lstrip(".")
+
+
+def shell_word(text: str | Path) -> str:
+    """Quoted for the user's shell. Both of Windows' take double quotes, and cmd no others."""
+    if sys.platform != "win32":
+        return shlex.quote(str(text))
+    return str(text) if re.fullmatch(r"[\w\\/:.+-]+", str(text)) else f'"{text}"'

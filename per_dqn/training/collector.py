@@ -22,6 +22,7 @@ class Source(Protocol):
     finished: list[FinishedEpisode]  # Whoever reports them empties the list.
     lengths: set[int]  # Of all the episodes so far.
     actors: int  # Other processes that collect.
+    missed_step: bool  # Whether `step` has raised, and left all as it was after the one before.
     envs: Sequence[Episodes]  # Those that this process steps.
 
     def step(self, step: int) -> None: ...
@@ -37,6 +38,7 @@ class Collector:
     """
 
     actors = 0
+    missed_step = False
 
     def __init__(
         self,
@@ -52,11 +54,15 @@ class Collector:
         self._masked, self._clip_rewards = settings.action_mask, settings.preprocess.clip_rewards
         self._cut_returns = settings.agent.kind == "dqn" and settings.agent.cut_returns
         self._waiting_actions: list[Any] = []
+        self._failed_reset: BaseException | None = None
         self.finished: list[FinishedEpisode] = []
         self.lengths: set[int] = set()
 
     def step(self, step: int) -> None:
         envs = self.envs
+        if self._failed_reset:
+            self.missed_step = True
+            raise self._failed_reset
         if not self._waiting_actions:
             masks = [env.mask for env in envs] if self._masked else None
             self._waiting_actions = self._explorer.act([env.obs for env in envs], step, masks)
@@ -64,8 +70,13 @@ class Collector:
                 self._announce()
         index = len(envs) - len(self._waiting_actions)
         env, stage = envs[index], self._stages[index]
-        obs, action = env.obs, self._waiting_actions.pop(0)
-        reward, terminal, over = env.step(action)
+        obs, action = env.obs, self._waiting_actions[0]
+        try:
+            reward, terminal, over = env.step(action)
+        except BaseException:
+            self.missed_step = True
+            raise
+        del self._waiting_actions[0]
         if self._clip_rewards:
             reward = min(max(reward, -1.0), 1.0)
         if self._cut_returns and self._explorer.strayed(index):
@@ -81,7 +92,10 @@ class Collector:
             self.finished.append(FinishedEpisode(step, env.score, env.length, dict(env.info)))
             self.lengths.add(env.length)
             self._explorer.episode_ended(index)
-            env.reset()
+            try:
+                env.reset()
+            except BaseException as error:  # This step is stored, so let its updates be made first.
+                self._failed_reset = error
 
     def metrics(self, step: int) -> dict[str, float]:
         return self._explorer.metrics(step)

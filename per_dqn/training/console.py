@@ -1,11 +1,19 @@
 """What the terminal shows."""
 
+import contextlib
+import errno
+import os
 import sys
 import time
+from typing import TextIO
 
 from tqdm import tqdm
 
 _SECONDS_BETWEEN_LINES = 60
+
+
+class OutputClosed(SystemExit):
+    """Nobody reads the pipe any more, which ends a program as SIGPIPE would."""
 
 
 class Console:
@@ -14,14 +22,19 @@ class Console:
     def __init__(self, quiet: bool = False) -> None:
         self._quiet = quiet
         self._bar: tqdm | None = None
+        self._unread = False
 
     def say(self, message: str) -> None:
-        if not self._quiet:
-            tqdm.write(message, sys.stdout)
-            sys.stdout.flush()
+        if self._quiet:
+            return
+        if self._unread:
+            _write(message, sys.stderr)
+        elif isinstance(_write(message, sys.stdout), BrokenPipeError):
+            self._unread = True
+            raise OutputClosed(128 + 13)
 
     def warn(self, message: str) -> None:
-        tqdm.write(f"warning: {message}", sys.stderr)
+        _write(f"warning: {message}", sys.stderr)
 
     def start(self, done: int, total: int, unit: str = "step") -> None:
         self._total, self._unit = total, unit
@@ -45,3 +58,17 @@ class Console:
         if self._bar is not None:
             self._bar.close()
             self._bar = None
+
+
+def _write(message: str, stream: TextIO) -> OSError | None:
+    """A terminal may have closed, a log's disk be full, or its encoding lack a letter."""
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    try:
+        tqdm.write(message.encode(encoding, "backslashreplace").decode(encoding), stream)
+        stream.flush()
+    except OSError as error:
+        if isinstance(error, BrokenPipeError) or error.errno == errno.EIO:  # It is gone for good.
+            with contextlib.suppress(OSError), open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), stream.fileno())
+        return error
+    return None

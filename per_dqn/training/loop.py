@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 
 from per_dqn.agents.learner import Learner
@@ -70,6 +71,7 @@ class Trainer:
             "replay": self.replay.state_dict(),
             "learner": self.learner.state_dict(),
             "calibrator": self.calibrator.state_dict(),
+            "recent_updates": [np.array(each) for each in zip(*self.recent_updates, strict=True)],
             "torch_rng": torch.get_rng_state(),
             "cuda_rng": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
         }
@@ -81,6 +83,7 @@ class Trainer:
         self.learner.load_state_dict(state["learner"])
         if "calibrator" in state:
             self.calibrator.load_state_dict(state["calibrator"])
+        self.recent_updates.extend(zip(*state.get("recent_updates", ()), strict=True))
         warnings = self.collector.load_state_dict(state["collector"])
         torch.set_rng_state(torch.as_tensor(state["torch_rng"]))
         if self.learner.device.type == "cuda" and state["cuda_rng"] is not None:

@@ -80,6 +80,9 @@ class Recorder:
             notes.append(f"eval return {self.last_return:.2f}")
         self._console.progress(step, ", ".join(notes))
 
+    def drop_callbacks(self) -> None:
+        self._callbacks = ()
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "seconds": self.seconds,

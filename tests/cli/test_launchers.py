@@ -6,10 +6,12 @@ import signal
 from pathlib import Path
 
 import psutil
+import pytest
 import yaml
-from helpers import ROOT, TINY, composer, final_state, train
+from helpers import ROOT, TINY, composer, final_state, settings_for, train
 from processes import finish, posix_only, start_warm, wait_until
 
+from per_dqn.experiment import cluster
 from per_dqn.run.folder import RunFolder
 
 
@@ -62,3 +64,35 @@ def test_a_preempted_submitit_job_is_requeued_and_resumes():
     assert final_state(folder.path) == final_state(train(job).run_dir)
     with Path("out/results.csv").open() as file:
         assert [row["status"] for row in csv.DictReader(file)] == ["finished"]
+
+
+@posix_only
+@pytest.mark.parametrize("whom", ["the sweep", "one worker", "all"])
+def test_a_signal_to_a_joblib_sweep_saves_every_run(whom):
+    job = f"-m hydra/launcher=joblib hydra.launcher.n_jobs=3 {TINY} env=faulty:Slow-v0 steps=1e6"
+    process = start_warm(ROOT / "train.py", *job.split(), "seed=0,1", "run_dir=s")
+    folders = [RunFolder(f"s/00{seed}-seed={seed}") for seed in (0, 1)]
+    tables = [folder.metrics_file for folder in folders]
+    wait_until(lambda: all(t.exists() and "train/loss" in t.read_text() for t in tables), process)
+    sweep = psutil.Process(process.pid)
+    busy = [child for child in sweep.children() if child.children()]  # They have a watchdog.
+    targets = {"the sweep": [sweep], "one worker": busy[:1], "all": [*sweep.children(), sweep]}
+    number = signal.SIGINT if whom == "all" else signal.SIGTERM
+    for target in targets[whom]:
+        target.send_signal(number)
+    code, output = finish(process)
+    assert code in (128 + number, 128 + signal.SIGTERM), output
+    assert [len(folder.checkpoints()) for folder in folders] == [1, 1]
+    assert not psutil.wait_procs(busy, timeout=10)[1]
+
+
+def test_slurm_is_asked_for_what_the_largest_run_needs():
+    launcher = composer("slurm").app.compose([]).hydra.launcher
+    small, atari = settings_for(TINY), settings_for("env=ALE/Pong-v5 replay.capacity=1e6")
+    asked = [
+        [int(line.partition("=")[2]) for line in cluster.fitted(launcher, runs)]
+        for runs in ([small], [small, atari])
+    ]
+    assert asked[0] == [3, 60]
+    assert 9 <= asked[1][0] <= 12  # A million frames are 7 GB.
+    assert asked[1][1] > 200

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-import yaml
-from helpers import ROOT, TINY, events, final_state, flip_a_byte, train
+from helpers import ROOT, TINY, curves_of, edit_config, events, final_state, flip_a_byte, train
 from processes import finish, fork, posix_only, start_warm, wait_until
 
 import per_dqn
@@ -42,12 +41,6 @@ KILLS = [
     ("env=MinAtar/Breakout-v0", 260),
     ("env=ALE/Breakout-v5 network.conv=[[4,8,8]] threads=1 eval.every=0", 260),
 ]
-
-
-def curves_of(run_dir):
-    """Those that do not depend on the clock, or on updates from before a checkpoint."""
-    tags = "train/episode_return", "eval/return", "replay/beta", "train/epsilon", "train/loss"
-    return {tag: points for tag, points in events(run_dir).items() if tag in tags}
 
 
 def train_until_killed(job, moment):
@@ -240,11 +233,6 @@ def test_an_environment_that_cannot_be_restored_starts_anew(cli):
     assert events("run")["train/episode_return"][-1] == (370, 70)
 
 
-def edit_config(run_dir, **changes):
-    path = Path(run_dir, "config.yaml")
-    path.write_text(yaml.safe_dump(yaml.safe_load(path.read_text()) | changes))
-
-
 def test_a_run_from_a_gpu_goes_on_without_one(cli):
     edit_config(train(run_dir="run").run_dir, device="cuda:99")
     code, _, err = cli("resume=run", "steps=400")
@@ -262,6 +250,8 @@ def test_a_newer_run_is_refused_by_name(cli):
 def test_a_stored_config_cannot_call_a_function(cli):
     network = {"_target_": "os.mkdir", "hidden": [], "dueling": False, "conv": None}
     edit_config(train(run_dir="run").run_dir, network=network)
+    for name in "checkpoints", "policies":  # They would give the edit away.
+        shutil.rmtree(f"run/{name}")
     code, _, err = cli("resume=run", "steps=400")
     assert code == 2
     assert "must be a class" in err

@@ -1,0 +1,116 @@
+"""Huge inputs, each tried in a process with a cap on its memory and its time."""
+
+import pickle
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+from helpers import ROOT, TINY, final_state, settings_for, train
+from processes import as_python, finish, fork
+
+from per_dqn.config.limits import check_yaml
+from per_dqn.envs.make import make_env
+from per_dqn.experiment import launch, memory
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(40))
+DEEP_ALIASES = "a0: &a0 x\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}]\n" for i in range(99))
+
+
+def refusal(*arguments, script="train.py"):
+    def capped():
+        resource = pytest.importorskip("resource")
+        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**30,) * 2)
+        resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+        memory.limit = lambda: 16 * 10**9
+        as_python(ROOT / script, *arguments)
+
+    if sys.platform != "linux":
+        pytest.skip("only Linux enforces the caps")
+    code, output = finish(fork(capped))
+    assert (code, output.count("\n")) == (2, 1), output
+    return output
+
+
+@pytest.mark.parametrize("what", ["inputs", "actions"])
+def test_a_huge_space_is_refused_with_both_sizes(what):
+    message = refusal("env=faulty:Huge-v0", f"+env_kwargs.{what}={10**8}")
+    assert re.search(rf"100,000,000 {what}.* needs [\d,.]+ GB.* has 16.0 GB", message)
+
+
+@pytest.mark.parametrize(
+    "sweep",
+    [
+        "seed=range(1000000)",
+        "seed=range(1000) agent.n_step=range(1000)",
+        "seed=shuffle(range(1e12))",
+    ],
+)
+def test_a_huge_sweep_is_refused(sweep):
+    assert "more than 10,000 jobs" in refusal("-m", *sweep.split())
+
+
+def test_a_huge_comparison_is_refused():
+    assert "10,000 jobs" in refusal("alpha=0,1", "--seeds=1e9", script="scripts/compare.py")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (BOMB, "repeats more than 10,000 values"),
+        ("a: &a [*a]", "repeats more than 10,000 values"),
+        (DEEP_ALIASES, "nested more than 48 deep"),
+        ("a: " + "[" * 5000 + "]" * 5000, "nested more than 48 deep"),
+    ],
+    ids=["aliases", "a circle", "deep aliases", "deep"],
+)
+def test_hostile_yaml_is_refused_as_a_config_and_in_a_run(text, cause):
+    Path("config.yaml").write_text(text)
+    assert cause in refusal("--config-dir=.", "--config-name=config")
+    assert cause in refusal("resume=.")
+
+
+def test_a_deep_override_is_refused():
+    assert "nested more than 48 deep" in refusal("+env_kwargs.a=" + "[" * 5000 + "]" * 5000)
+
+
+def test_ordinary_aliases_and_long_lists_pass():
+    check_yaml(f"a: &a {{b: [1, 2]}}\nc: {{<<: *a}}\nd: {list(range(20_000))}", "file")
+
+
+def test_what_a_launcher_sends_with_each_job_does_not_grow_with_the_sweep():
+    jobs = [launch.Job(settings_for(TINY), Path(str(number))) for number in range(200)]
+    few, many = (launch._Listed.of(jobs[:count], Path("sweep"), True) for count in (2, 200))
+    assert len(pickle.dumps(many)) == len(pickle.dumps(few))
+    assert len(many.job_overrides) == 200
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [("0::", "memory.max"), ("4:memory:", "memory.limit_in_bytes")],
+    ids=["version 2", "version 1"],
+)
+def test_the_memory_limit_may_be_that_of_a_group_further_up(line, file):
+    Path("proc/self").mkdir(parents=True)
+    Path("proc/self/cgroup").write_text(f"9:name=systemd:/\n{line}/slurm/job_7/step_0\n")
+    job = Path("sys/fs/cgroup", line.split(":")[1], "slurm/job_7")
+    (job / "step_0").mkdir(parents=True)
+    for folder, limit in (job / "step_0", "max"), (job, 4000), (job.parent, 9000):
+        (folder / file).write_text(f"{limit}\n")
+    assert memory.limit(Path()) == 4000
+
+
+def test_declared_fields_count_towards_the_memory():
+    job = "env=Taxi replay.capacity=1000 action_mask="
+    without, masked = (settings_for(job + switch) for switch in ("false", "true"))
+    with make_env(masked) as env:
+        assert memory.needed(masked, env) - memory.needed(without, env) >= 6 * 1000
+
+
+def test_runs_in_two_threads_are_repeatable():
+    job = "network._target_=toys.Normalised"  # Its dropout draws from torch's one random stream.
+    with ThreadPoolExecutor(2) as threads:
+        runs = list(threads.map(train, [job, job]))
+    assert final_state(runs[0]) == final_state(runs[1]) == final_state(train(job))
