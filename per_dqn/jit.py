@@ -29,6 +29,11 @@ def kernel(function: Function) -> Function:
     return _cached(function)
 
 
+def unlocked(function: Function) -> Function:
+    """The same, and other threads may run meanwhile."""
+    return _cached(function, nogil=True)
+
+
 def recorded(function: Function) -> Function:
     """The same for a function that only a fused `Program` calls."""
     return _cached(function, no_cpython_wrapper=True)

@@ -252,7 +252,7 @@ class Settings(Section):
     beta_end: Share = _about("the same at the end; beta rises linearly")
     device: str = _about("auto, cpu, cuda or cuda:N")
     backend: Literal["auto", "torch", "fused"] = _about("auto, torch (autograd) or fused (Numba)")
-    threads: Few | None = _about("torch's CPU threads; null: 1, or all cores for large images")
+    threads: Few | None = _about("CPU threads; null: all cores for large networks, else 1")
     agent: Annotated[DQNSettings | TD3Settings | SACSettings, Field(discriminator="kind")]
     network: NetworkSettings
     replay: ReplaySettings

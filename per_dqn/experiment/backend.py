@@ -8,7 +8,7 @@ from per_dqn.errors import SettingsError
 from per_dqn.fused.guard import NotFusable, fuse
 
 
-def choose_backend(settings: Settings, learner: Learner) -> str:
+def choose_backend(settings: Settings, learner: Learner, threads: int = 1) -> str:
     """Give the learner its fused twin if it may have one, and say why it has its backend."""
     reason = "as asked"
     if settings.backend != "torch":
@@ -17,7 +17,7 @@ def choose_backend(settings: Settings, learner: Learner) -> str:
                 raise NotFusable("train.compile is on")
             if settings.train.precision != "float32":
                 raise NotFusable("the fused update computes in float32")
-            fuse(learner)
+            fuse(learner, threads)
         except NotFusable as obstacle:
             if settings.backend == "fused":
                 raise SettingsError(

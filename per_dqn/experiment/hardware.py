@@ -37,15 +37,18 @@ def pick_device(settings: Settings, observations: Observations) -> torch.device:
 
 
 @contextlib.contextmanager
-def torch_set_up(settings: Settings, observations: Observations) -> Iterator[None]:
-    """Set threads and the random stream for one run, and give the caller theirs back after it."""
+def torch_set_up(settings: Settings, observations: Observations) -> Iterator[int]:
+    """Set threads and the random stream for one run, and give the caller theirs back after it.
+
+    Gives the number of threads that the run may use.
+    """
     threads = torch.get_num_threads()
     # On small products, threads cost more than they bring.
     torch.set_num_threads(settings.threads or (threads if _is_heavy(settings, observations) else 1))
     torch.set_flush_denormal(True)  # Adam's moments decay into denormals behind dead units.
     try:
         with torch.random.fork_rng(devices=[]):
-            yield
+            yield settings.threads or threads
     finally:
         torch.set_flush_denormal(False)
         torch.set_num_threads(threads)

@@ -87,11 +87,11 @@ def run(
         if request.old_auto_backend and not was_fused_in_format_1(settings, task):
             settings = settings.model_copy(update={"backend": "torch"})
         device = hardware.pick_device(settings, task.observations)
-        stack.enter_context(hardware.torch_set_up(settings, task.observations))
+        threads = stack.enter_context(hardware.torch_set_up(settings, task.observations))
         torch.manual_seed(Stream.TORCH.integers(settings, 1)[0])
         replay = build.build_replay(settings, task)
         learner = build.build_learner(settings, task, device)
-        reason = choose_backend(settings, learner)
+        reason = choose_backend(settings, learner, threads)
         source, evaluator = _open_envs(settings, learner, replay, fleet, console, make_source)
         trainer = Trainer(settings, source, replay, learner)
         begins = not (folder and request.resumes and folder.checkpoints())

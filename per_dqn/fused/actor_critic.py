@@ -27,16 +27,18 @@ class FusedActorCritic(FusedTwin):
 
     learner: ActorCritic
 
-    def __init__(self, learner: ActorCritic, target_actors: Sequence[nn.Module] = ()) -> None:
-        super().__init__(learner)
+    def __init__(
+        self, learner: ActorCritic, threads: int, target_actors: Sequence[nn.Module] = ()
+    ) -> None:
+        super().__init__(learner, threads)
         features, size, actions = self._seen.x.size, self.batch.size, learner.policy.size
         heads = ([*map(critic_head, group)] for group in (learner.critics, learner.target_critics))
         self._critics_adam, stacks = self._adopt("critics", *heads)
         self._actor_adam, (actor,) = self._adopt("policy", [learner.policy.network], target_actors)
         if any(stack.dueling or stack.noisy or stack.gain != 1 for stack in (actor, *stacks)):
             raise NotFusable("an actor or a critic has noisy or dueling layers")
-        self._actor = Passes(actor, (features,), size, self._scratch)
-        self._critics = [Passes(s, (features + actions,), size, self._scratch) for s in stacks]
+        self._actor = Passes(actor, (features,), size, self._space)
+        self._critics = [Passes(s, (features + actions,), size, self._space) for s in stacks]
 
         self._x, self._next_x = self.batch.x, self.batch.next_x
         self._obs, self._action = np.split(self._x, [features])
@@ -125,8 +127,8 @@ class FusedActorCritic(FusedTwin):
 class FusedTD3(FusedActorCritic):
     learner: TD3
 
-    def __init__(self, learner: TD3) -> None:
-        super().__init__(learner, [learner.target_policy.network])
+    def __init__(self, learner: TD3, threads: int) -> None:
+        super().__init__(learner, threads, [learner.target_policy.network])
         squash = squashing.tanh(self._action, self._outputs, self.batch.size)
         unsquash = squashing.tanh_gradient(self._d_outputs, self._d_action, self._action)
         self._parts = [
@@ -162,8 +164,8 @@ class FusedTD3(FusedActorCritic):
 class FusedSAC(FusedActorCritic):
     learner: SAC
 
-    def __init__(self, learner: SAC) -> None:
-        super().__init__(learner)
+    def __init__(self, learner: SAC, threads: int) -> None:
+        super().__init__(learner, threads)
         adam = FlatAdam(learner.optimizers["temperature"], [learner.log_temperature])
         self._adams = self._critics_adam, self._actor_adam, adam
         self._log_temperature = adam.rows[ONLINE]

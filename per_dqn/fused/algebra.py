@@ -4,9 +4,7 @@ Vectors run along the last axis, which must be contiguous. They may read past a 
 never past the slack that `zeros` leaves.
 """
 
-import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,8 +14,6 @@ from per_dqn.fused.program import Call, call
 from per_dqn.fused.strips import LINE, STRIP
 from per_dqn.fused.tiles import BLOCK, GATED, PLAIN, RELU, TILE_COLUMNS, TILE_ROWS
 from per_dqn.jit import recorded, subroutine, vectorized
-
-Scratch = Callable[[str, int, int], np.ndarray]
 
 _BAND = 2 * LINE  # Rows to transpose together, so that whole lines are written.
 ZERO, ONE = np.zeros(1, np.float32), np.ones(1, np.float32)
@@ -40,11 +36,6 @@ def staggered(rows: int, columns: int) -> np.ndarray:
     """A `matrix` whose rows are never a power of two apart, and so share few sets of the cache."""
     columns = round_up(columns, TILE_COLUMNS)
     return zeros(rows, columns + (0 if columns % 128 else LINE))[:, :columns]
-
-
-def new_scratch() -> Scratch:
-    """Gives a `staggered` matrix, and the same one again for the same name and shape."""
-    return functools.cache(lambda _name, rows, columns: staggered(rows, columns))
 
 
 def round_up(count: int, multiple: int) -> int:

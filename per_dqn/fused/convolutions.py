@@ -8,9 +8,10 @@ import numpy as np
 from per_dqn.fused import algebra, sparse
 from per_dqn.fused.optimizer import Weights
 from per_dqn.fused.program import Call
-from per_dqn.fused.stack import Layer, width
+from per_dqn.fused.stack import Layer, is_convolution, width
 from per_dqn.fused.strips import LINE
-from per_dqn.fused.tiles import BLOCK
+from per_dqn.fused.tiles import BLOCK, TILE_ROWS
+from per_dqn.fused.workspace import Workspace
 
 
 class Convolution:
@@ -20,8 +21,10 @@ class Convolution:
     the outputs run by channel first, as `nn.Flatten` gives them to the next layer.
     """
 
-    def __init__(self, layer: Layer, shape: tuple[int, ...], flattened: bool) -> None:
-        self._group, self._flattened = layer[0], flattened
+    def __init__(
+        self, layer: Layer, shape: tuple[int, ...], flattened: bool, space: Workspace
+    ) -> None:
+        self._group, self._flattened, self._space = layer[0], flattened, space
         module = self._group[0]
         self._shape, self._kernel, self._stride = shape, module.kernel_size, module.stride
         sides = zip(shape[1:], self._kernel, self._stride, strict=True)
@@ -29,9 +32,15 @@ class Convolution:
 
     def forward(self, weights: Weights, x: np.ndarray, y: np.ndarray) -> Iterator[Call]:
         filters, biases = self._filters(weights)
-        for pixel, window in self._windows():
-            out = self._pixels(y)[pixel]
-            yield algebra.product(out, filters, self._lines(x)[window], biases[:, None], relu=True)
+        windows, outputs, x_lines = list(self._windows()), self._pixels(y), self._lines(x)
+
+        def calls(part: slice) -> Iterator[Call]:
+            for pixel, window in windows[part]:
+                yield algebra.product(
+                    outputs[pixel], filters, x_lines[window], biases[:, None], True
+                )
+
+        yield from self._space.share(self._work(x), len(windows), 1, calls)
 
     def forward_one(self, weights: Weights, x: np.ndarray, y: np.ndarray) -> Iterator[Call]:
         """Unfolds the image, so that the product can run along its pixels. Channels come first."""
@@ -51,38 +60,46 @@ class Convolution:
             relu=True,
         )
 
-    def weight_gradients(
-        self, gradients: Weights, x: np.ndarray, dy: np.ndarray, scratch: algebra.Scratch
-    ) -> Iterator[Call]:
+    def weight_gradients(self, gradients: Weights, x: np.ndarray, dy: np.ndarray) -> Iterator[Call]:
         d_filters, d_biases = self._filters(gradients)
         channels, lines, pixels = self.shape
         samples, run, x_lines = x.shape[1], d_filters.shape[2], self._lines(x)
         d_pixels = self._pixels(dy).transpose(2, 0, 1, 3)  # [channel, line, pixel, sample]
-        yield algebra.row_sums(d_biases, d_pixels.reshape(channels, -1, samples))
-        # One line at a time, so that its transpose stays in the cache.
-        transposed = scratch("transposed", samples, x_lines.shape[1])
-        runs = np.lib.stride_tricks.sliding_window_view(transposed, run, 1).swapaxes(0, 1)
-        runs = runs[:: self._stride[1] * self._shape[0]][:pixels]  # [pixel, sample, run]
-        for index, x_line in enumerate(x_lines):
-            yield algebra.transpose(transposed, x_line)
-            for line in range(lines):
-                if 0 <= (tap := index - line * self._stride[0]) < self._kernel[0]:
-                    out = d_filters[:, tap]
-                    so_far = out if line else algebra.ZERO
-                    yield algebra.product(out, d_pixels[:, line], runs, so_far)
+
+        def calls(part: slice) -> Iterator[Call]:
+            yield algebra.row_sums(d_biases[part], d_pixels.reshape(channels, -1, samples)[part])
+            # One line at a time, so that its transpose stays in the cache.
+            transposed = self._space.scratch(f"transposed {part.start}", samples, x_lines.shape[1])
+            runs = np.lib.stride_tricks.sliding_window_view(transposed, run, 1).swapaxes(0, 1)
+            runs = runs[:: self._stride[1] * self._shape[0]][:pixels]  # [pixel, sample, run]
+            for index, x_line in enumerate(x_lines):
+                yield algebra.transpose(transposed, x_line)
+                for line in range(lines):
+                    if 0 <= (tap := index - line * self._stride[0]) < self._kernel[0]:
+                        out = d_filters[part, tap]
+                        so_far = out if line else algebra.ZERO
+                        yield algebra.product(out, d_pixels[part, line], runs, so_far)
+
+        yield from self._space.share(self._work(x), channels, TILE_ROWS, calls)
 
     def input_gradient(
         self, weights: Weights, x: np.ndarray, dx: np.ndarray, dy: np.ndarray
     ) -> Iterator[Call]:
         """Back through the ReLU that made `x` as well."""
         filters, _ = self._filters(weights)
-        yield algebra.clear(dx)
-        for pixel, window in self._windows():
-            runs = zip(self._lines(dx)[window], self._lines(x)[window], strict=True)
-            for tap, (out, gate) in enumerate(runs):
-                yield algebra.product(
-                    out, filters[:, tap].T, self._pixels(dy)[pixel], out, gate=gate
-                )
+        x_lines, d_lines, d_pixels = self._lines(x), self._lines(dx), self._pixels(dy)
+
+        def calls(part: slice) -> Iterator[Call]:
+            yield algebra.clear(d_lines[part].reshape(-1, x.shape[1]))
+            for pixel, (lines, run) in self._windows():
+                for line in range(max(lines.start, part.start), min(lines.stop, part.stop)):
+                    out, taps = d_lines[line, run], filters[:, line - lines.start].T
+                    yield algebra.product(out, taps, d_pixels[pixel], out, gate=x_lines[line, run])
+
+        yield from self._space.share(self._work(x), len(x_lines), 1, calls)
+
+    def _work(self, x: np.ndarray) -> int:
+        return self._group[0].weight.numel() * math.prod(self.shape[1:]) * x.shape[1]
 
     def _filters(self, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
         filters, biases = weights(self._group)
@@ -112,8 +129,10 @@ class BinaryConvolution(Convolution):
     to the outputs around it, so the work follows the objects in the picture and not its size.
     """
 
-    def __init__(self, layer: Layer, shape: tuple[int, ...], flattened: bool, samples: int) -> None:
-        super().__init__(layer, shape, flattened)
+    def __init__(
+        self, layer: Layer, shape: tuple[int, ...], flattened: bool, space: Workspace, samples: int
+    ) -> None:
+        super().__init__(layer, shape, flattened, space)
         filters, lines, pixels = self.shape
         # [sample, pixel, filter]. The extra pixel takes what falls outside the image.
         rows = algebra.round_up(samples, BLOCK)
@@ -129,7 +148,8 @@ class BinaryConvolution(Convolution):
 
     @staticmethod
     def suits(layer: Layer) -> bool:
-        return layer[0][0].stride == (1, 1) and width(layer[0][0]) % LINE == 0
+        module = layer[0][0]
+        return is_convolution(layer) and module.stride == (1, 1) and width(module) % LINE == 0
 
     def forward(self, weights: Weights, x: np.ndarray, y: np.ndarray) -> Iterator[Call]:
         filters, biases = weights(self._group)
@@ -140,9 +160,7 @@ class BinaryConvolution(Convolution):
         for pixel, out in enumerate(self._by_pixel(y)):
             yield algebra.transpose(out, self._sums[:, pixel], relu=True)
 
-    def weight_gradients(
-        self, gradients: Weights, x: np.ndarray, dy: np.ndarray, scratch: algebra.Scratch
-    ) -> Iterator[Call]:
+    def weight_gradients(self, gradients: Weights, x: np.ndarray, dy: np.ndarray) -> Iterator[Call]:
         d_filters, d_biases = gradients(self._group)
         taps, d_pixels = self._taps.reshape(-1, len(d_biases)), self._by_pixel(dy)
         yield algebra.row_sums(d_biases, d_pixels.swapaxes(0, 1))

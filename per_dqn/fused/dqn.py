@@ -26,15 +26,15 @@ class FusedDQN(FusedTwin):
 
     learner: DQN
 
-    def __init__(self, learner: DQN) -> None:
-        super().__init__(learner)
+    def __init__(self, learner: DQN, threads: int) -> None:
+        super().__init__(learner, threads)
         self._flat, (stack,) = self._adopt("policy", [learner.online], [learner.target])
         categorical = type(learner.head) is Categorical
         self._head = CategoricalHead(learner.head) if categorical else ScalarHead(learner.settings)
         self._actions, self._dueling = learner.task.actions.size, stack.dueling
         self._noisy = stack.noisy
         size, observations = self.batch.size, learner.task.observations
-        self._passes = Passes(stack, observations.shape, size, self._scratch, observations.binary)
+        self._passes = Passes(stack, observations.shape, size, self._space, observations.binary)
         self._samples = algebra.round_up(size, TILE_COLUMNS)
         self._noises: list[Noise] = []  # Of the update's passes, in order.
         self._parts = [list(self._update()), [self._flat.follow(learner.settings.tau)]]

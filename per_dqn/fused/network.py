@@ -12,12 +12,13 @@ from per_dqn.fused.optimizer import Weights
 from per_dqn.fused.program import Call
 from per_dqn.fused.refusal import NotFusable
 from per_dqn.fused.stack import Stack, is_convolution, width
+from per_dqn.fused.workspace import Workspace
 
 
 class Passes:
     """`backward` follows the latest `forward`, whose hidden activations it reads.
 
-    Networks that share a `scratch` share all other memory, which keeps a step in the cache.
+    With `binary`, the inputs are images of switches.
     """
 
     def __init__(
@@ -25,25 +26,25 @@ class Passes:
         stack: Stack,
         shape: tuple[int, ...],
         samples: int,
-        scratch: algebra.Scratch,
+        space: Workspace,
         binary: bool = False,
     ) -> None:
-        self.stack, self._shape, self._scratch = stack, shape, scratch
+        self.stack, self._shape, self._space = stack, shape, space
+        self.reads_bytes = binary and stack.gain == 1 and BinaryConvolution.suits(stack.layers[0])
         self._layers: list[Dense | Convolution] = []
-        for layer, following in zip(stack.layers, [*stack.layers[1:], None], strict=True):
-            first, made = not self._layers, None
-            if following and is_convolution(layer) and len(shape) == 3:
-                given = layer, shape, not is_convolution(following)
-                if first and binary and stack.gain == 1 and BinaryConvolution.suits(layer):
-                    made = BinaryConvolution(*given, samples)
-                self._layers.append(made or Convolution(*given))
-            elif layer[0][0].weight.shape[1:] == (inputs := math.prod(shape) // len(layer),):
+        for layer, following in zip(stack.layers, [*stack.layers[1:], ()], strict=True):
+            first, inputs = not self._layers, math.prod(shape) // len(layer)
+            if is_convolution(layer) and len(shape) == 3:
+                given = layer, shape, not is_convolution(following), space
+                on_bytes = first and self.reads_bytes
+                made = BinaryConvolution(*given, samples) if on_bytes else Convolution(*given)
+                self._layers.append(made)
+            elif layer[0][0].weight.shape[1:] == (inputs,):
                 wide = following and not first and sparse.pays(inputs, width(*layer[0]))
-                self._layers.append((SparseDense if wide else Dense)(layer, bool(following)))
+                self._layers.append((SparseDense if wide else Dense)(layer, bool(following), space))
             else:
                 raise NotFusable("the network reshapes its features")
             shape = self._layers[-1].shape
-        self.reads_bytes = type(self._layers[0]) is BinaryConvolution
         self.outputs = shape[0]
         sizes = [math.prod(layer.shape) for layer in self._layers[:-1]]
         self._hidden = [algebra.staggered(size, samples) for size in sizes]
@@ -71,9 +72,7 @@ class Passes:
         """From the outputs' gradient to the weights'."""
         activations, deltas = [x, *self._hidden], self._deltas(d_out)
         for index, layer in reversed(list(enumerate(self._layers))):
-            yield from layer.weight_gradients(
-                gradients, activations[index], deltas[index], self._scratch
-            )
+            yield from layer.weight_gradients(gradients, activations[index], deltas[index])
             if index:
                 yield from layer.input_gradient(
                     weights, activations[index], deltas[index - 1], deltas[index]
@@ -94,4 +93,4 @@ class Passes:
     def _deltas(self, d_out: np.ndarray) -> list[np.ndarray]:
         """The gradient at each layer's output."""
         hidden = enumerate(self._hidden)
-        return [*(self._scratch(f"delta {i}", *values.shape) for i, values in hidden), d_out]
+        return [*(self._space.scratch(f"delta {i}", *values.shape) for i, values in hidden), d_out]

@@ -6,7 +6,10 @@ cached by itself, so a run compiles those that it uses, and agents share them.
 
 import ctypes
 import functools
-from collections.abc import Generator, Iterable
+import itertools
+import os
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, NoReturn
 
 import numba
@@ -16,7 +19,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from per_dqn.fused.refusal import NotFusable
-from per_dqn.jit import kernel
+from per_dqn.jit import unlocked
 
 _WORD = ir.IntType(64)
 _MOST_WORDS = 80
@@ -26,6 +29,7 @@ _ADDRESS, _CAN_REFUSE, _LENGTH, _HEADER = range(4)  # The words that precede a c
 class Call(NamedTuple):
     words: list[int]
     arguments: tuple[Any, ...]  # Keeps the memory that the words point to.
+    lanes: tuple["Program", ...] = ()  # In place of words: programs that run at the same time.
 
 
 # Calls, and then the array that they fill: `outputs = yield from forward(x)`.
@@ -53,21 +57,43 @@ def _structure(*names: str) -> type:
     return type("Numbers", (ctypes.Structure,), {"_fields_": fields})
 
 
+def side_by_side(lanes: Iterable[Iterable[Call]]) -> Call:
+    """Each lane gets a thread. None may write what another one touches, or refuse."""
+    return Call([], (), tuple(map(Program, lanes)))
+
+
 class Program:
     def __init__(self, calls: Iterable[Call]) -> None:
         self._calls = list(calls)
-        words = [word for recorded in self._calls for word in recorded.words]
-        self._words = np.array(words + [0] * _MOST_WORDS, np.int64)
+        self._stages: list[Callable[[], bool]] = []
+        for lanes, plain in itertools.groupby(self._calls, lambda recorded: recorded.lanes):
+            words = [word for recorded in plain for word in recorded.words] + [0] * _MOST_WORDS
+            in_turn = functools.partial(_run, np.array(words, np.int64))
+            self._stages.append(functools.partial(_run_lanes, lanes) if lanes else in_turn)
 
     def run(self) -> bool:
         """False if a kernel returned False, in which case the later ones did not run."""
-        return _run(self._words)
+        for stage in self._stages:  # noqa: SIM110 (A generator would cost as much as acting does.)
+            if not stage():
+                return False
+        return True
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a fused learner can't be copied or pickled; copy its state_dict()")
 
 
-@kernel
+def _run_lanes(lanes: tuple[Program, ...]) -> bool:
+    others = _threads(os.getpid()).map(Program.run, lanes[1:])
+    return all([lanes[0].run(), *others])
+
+
+@functools.cache
+def _threads(_process: int) -> ThreadPoolExecutor:
+    """A forked process has none of its parent's threads, and so needs a pool of its own."""
+    return ThreadPoolExecutor(os.cpu_count(), "per-dqn")
+
+
+@unlocked
 def _run(words: np.ndarray) -> bool:
     at = 0
     while words[at + _ADDRESS]:

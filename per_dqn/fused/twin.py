@@ -9,22 +9,22 @@ from torch import nn
 
 from per_dqn.agents.exploration import Masks
 from per_dqn.agents.learner import Learner
-from per_dqn.fused import algebra
 from per_dqn.fused.inputs import FixedBatch, FixedObservation
 from per_dqn.fused.optimizer import FlatAdam, tensors_of
 from per_dqn.fused.program import Call, Program
 from per_dqn.fused.refusal import NotFusable
 from per_dqn.fused.stack import Stack, read_stack
+from per_dqn.fused.workspace import Workspace
 from per_dqn.replay import Batch
 
 
 class FusedTwin(abc.ABC):
     """Does a learner's work in its place, on the learner's own tensors."""
 
-    def __init__(self, learner: Learner) -> None:
+    def __init__(self, learner: Learner, threads: int) -> None:
         self.learner = learner
         self.batch, self._seen = FixedBatch(learner), FixedObservation(learner)
-        self._scratch = algebra.new_scratch()
+        self._space = Workspace(threads)
         self._parts: list[list[Call]] = []  # An update is the first so many of these.
         self._programs: list[Program] = []
 

@@ -1,10 +1,12 @@
 """The one-call step against the loop as it is written, and fused runs against their resumes."""
 
+import numpy as np
 import pytest
-from helpers import final_state, train
+from helpers import final_state, learner_for, plain, random_batch, train
 
 import per_dqn
-from per_dqn.fused import step
+from per_dqn.fused import step, workspace
+from per_dqn.fused.guard import fuse
 
 SCALED = "normalize.observations=true normalize.values=true"
 OWN_PARTS = "replay.fields=[toys.Length] replay.stages=[per_dqn.replay.Stage]"
@@ -33,6 +35,24 @@ def test_one_call_does_exactly_what_the_loop_does(job, one_call_steps, monkeypat
     monkeypatch.setattr("per_dqn.training.loop.obstacle", lambda trainer: "a test")
     assert final_state(train(job, run_dir="three")) == final_state(fused)
     assert len(one_call_steps) == fused.summary["updates"]
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        "env=Pendulum-v1 agent=sac network.hidden=[70,250,231] agent.batch_size=70",
+        "env=MinAtar/Breakout-v0 network.conv=[[13,3,2],[20,2,1]] network.dueling=true",
+    ],
+)
+def test_threads_change_no_bit(job, monkeypatch):
+    monkeypatch.setattr(workspace, "_WORTH_A_THREAD", 1)
+    batch, states = random_batch(job, np.random.default_rng(0)), []
+    for threads in 1, 3:
+        learner = learner_for(f"{job} backend=torch")
+        fuse(learner, threads)
+        assert (len(learner.twin._programs[0]._stages) > 1) == (threads > 1)
+        states.append(plain([learner.update(batch, 0.01), learner.state_dict()]))
+    assert states[0] == states[1]
 
 
 @pytest.mark.parametrize(
