@@ -72,11 +72,12 @@ def microseconds(
 ) -> dict[str, list[float]]:
     """Per call, in alternating turns: a sample and update of `batch` items, or else one add."""
     times: dict[str, list[float]] = {name: [] for name in buffers}
-    for _, (name, buffer) in itertools.product(range(turns + 1), buffers.items()):
-        calls = map(buffer.sample_and_update, RNG.random((CALLS, batch or 0)))
-        seconds = timeit.timeit(calls.__next__ if batch else buffer.add, number=CALLS)
-        times[name].append(seconds / CALLS * 1e6)
-    return {name: values[1:] for name, values in times.items()}  # The first turn warms up.
+    for _, (name, buffer) in itertools.product(range(turns), buffers.items()):
+        calls = map(buffer.sample_and_update, RNG.random((2 * CALLS, batch or 0)))
+        # The first half of a turn wins the caches back from the others.
+        halves = timeit.repeat(calls.__next__ if batch else buffer.add, number=CALLS, repeat=2)
+        times[name].append(halves[1] / CALLS * 1e6)
+    return times
 
 
 def against_peers(turns: int) -> str:

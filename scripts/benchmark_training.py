@@ -21,7 +21,8 @@ from per_dqn.errors import SettingsError, missing_extra
 
 SCRIPTS = Path(__file__).resolve().parent
 HEADER = "Work", "Other", "Our speed over theirs", "Their µs a step", "Ours", "Floor"
-PEERS = "stable_baselines3", "sbx", "tianshou", "ale_py", "minatar"
+PEERS = {"SB3": "stable_baselines3", "SBX": "sbx", "Tianshou": "tianshou"}
+PACKAGES = "torch", "numba", "gymnasium", "stable-baselines3", "sbx-rl", "jax", "tianshou"
 
 
 def compare(chosen: dict[str, Race], turns: int) -> str:
@@ -60,6 +61,16 @@ def process(repeats: int) -> str:
     return table(["train.py env=CartPole-v1", ""], rows)
 
 
+def products() -> str:
+    found = json.loads(run_python("-m", "benchmarking.products")[2])
+    names = list(next(iter(found.values())))
+    rows = [
+        [title, *(f"{rates[name]:.0f}" if name in rates else "" for name in names)]
+        for title, rates in found.items()
+    ]
+    return table(["GFLOP/s", *names], rows)
+
+
 def breakdown() -> str:
     rows = []
     for backend, steps in ("fused", "30000"), ("torch", "2000"):
@@ -92,7 +103,8 @@ def run_python(*arguments: str, **variables: str) -> tuple[float, float, bytes]:
 
 @command
 def main() -> None:
-    known, default = races.DEFAULT | races.ON_REQUEST, [*races.DEFAULT, "process", "breakdown"]
+    known = races.DEFAULT | races.ON_REQUEST
+    default = [*races.DEFAULT, "process", "products", "breakdown"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=[*default, *races.ON_REQUEST], default=default)
     parser.add_argument("--turns", type=int, default=15, help="turns for each contestant")
@@ -100,16 +112,21 @@ def main() -> None:
         "--repeats", type=int, default=3, help="whole runs of the RL Zoo's settings"
     )
     args = parser.parse_args()
-    if not all(map(importlib.util.find_spec, PEERS)):
+    chosen = {name: known[name] for name in args.only if name in known}
+    peers = {"SB3", *(name for entry in chosen.values() for name in entry.contestants)}
+    if not all(importlib.util.find_spec(PEERS[name]) for name in peers & PEERS.keys()):
         raise missing_extra("bench", "this benchmark")
     if "cuda" in args.only and not importlib.import_module("torch").cuda.is_available():
         raise SettingsError("--only cuda needs a GPU, and torch sees none")
-    names = "torch", "numba", "gymnasium", "stable-baselines3", "sbx-rl", "jax", "tianshou"
-    print(f"{machine()}; {', '.join(f'{n} {importlib.metadata.version(n)}' for n in names)}\n")
-    if chosen := {name: known[name] for name in args.only if name in known}:
+    installed = {each.name.replace("_", "-"): each for each in importlib.metadata.distributions()}
+    versions = [f"{name} {installed[name].version}" for name in PACKAGES if name in installed]
+    print(f"{machine()}; {', '.join(versions)}\n")
+    if chosen:
         print(compare(chosen, args.turns), flush=True)
     if "process" in args.only:
         print(process(args.repeats))
+    if "products" in args.only:
+        print(products())
     if "breakdown" in args.only:
         print(breakdown())
 

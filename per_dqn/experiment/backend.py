@@ -17,7 +17,7 @@ def choose_backend(settings: Settings, learner: Learner, threads: int = 1) -> st
                 raise NotFusable("train.compile is on")
             if settings.train.precision != "float32":
                 raise NotFusable("the fused update computes in float32")
-            fuse(learner, threads)
+            fuse(learner, threads, only_if_faster=settings.backend == "auto")
         except NotFusable as obstacle:
             if settings.backend == "fused":
                 raise SettingsError(
@@ -25,7 +25,8 @@ def choose_backend(settings: Settings, learner: Learner, threads: int = 1) -> st
                 ) from None
             reason = str(obstacle)
         else:
-            return "the faster one here; trial updates match autograd"
+            reason = "the faster one here" if settings.backend == "auto" else reason
+            return f"{reason}; trial updates match autograd"
     if settings.train.compile:
         learner.compile()
     return reason

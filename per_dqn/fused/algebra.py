@@ -121,7 +121,10 @@ def _product(
 ) -> None:
     for column in range(0, out.shape[1], TILE_COLUMNS):
         for row in range(0, len(out), TILE_ROWS):
-            tiles.tile((out, a, b, start, gate), finish, row, column)
+            if len(out) - row > tiles.LOW_ROWS:
+                tiles.tile((out, a, b, start, gate), finish, row, column)
+            else:
+                tiles.low_tile((out, a, b, start, gate), finish, row, column)
 
 
 @recorded

@@ -35,11 +35,13 @@ _TRIAL_RATE = 0.01
 _LATE = 10**6  # Target updates. By then Adam's bias correction is over.
 
 
-def fuse(learner: Learner, threads: int = 1) -> None:
+def fuse(learner: Learner, threads: int = 1, only_if_faster: bool = False) -> None:
     """Give the learner its twin, or raise `NotFusable`."""
     if reason := _uncovered(learner) or digests.first_edit(_parts(learner)):
         raise NotFusable(reason)
     twin = _TWINS[type(learner)](learner, threads)
+    if only_if_faster and not twin.is_faster:
+        raise NotFusable("the faster one for so large a network on so small a batch")
     # Rounding can flip a ReLU in one trial. A real difference shows in all of them.
     if not any(_agree(learner, twin, seed) for seed in range(3)):
         raise NotFusable("trial updates differ from the torch agent's")

@@ -17,7 +17,7 @@ from per_dqn.jit import emit_prefetch
 
 # The largest tile that leaves registers for the operands.
 TILE_ROWS, TILE_COLUMNS = (8, 32) if vectors.HAS_AVX512 else (6, 16)
-BLOCK = 8
+LOW_ROWS, BLOCK = 2, 8
 PLAIN, RELU, GATED = range(3)  # How a result is finished.
 
 _ROW = floats(TILE_COLUMNS)
@@ -28,11 +28,20 @@ _WEAVES = [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]
 @intrinsic
 def tile(_typing: Any, arrays: Any, finish: Any, first_row: Any, column: Any) -> Any:
     """One tile of `algebra.product`."""
+    return _tile(arrays, TILE_ROWS)
 
+
+@intrinsic
+def low_tile(_typing: Any, arrays: Any, finish: Any, first_row: Any, column: Any) -> Any:
+    """The same for the last few rows."""
+    return _tile(arrays, LOW_ROWS)
+
+
+def _tile(arrays: Any, height: int) -> Any:
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         out, a, b, start, gate = matrices(context, builder, arrays, args[0])
         finish, first_row, column = args[1:]
-        sums = [(row, cgutils.alloca_once(builder, _ROW)) for row in out.rows(first_row, TILE_ROWS)]
+        sums = [(row, cgutils.alloca_once(builder, _ROW)) for row in out.rows(first_row, height)]
 
         with builder.if_else(builder.icmp_signed("==", start.strides[1], INDEX(0))) as (bias, full):
             with bias:

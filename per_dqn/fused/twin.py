@@ -14,8 +14,12 @@ from per_dqn.fused.optimizer import FlatAdam, tensors_of
 from per_dqn.fused.program import Call, Program
 from per_dqn.fused.refusal import NotFusable
 from per_dqn.fused.stack import Stack, read_stack
+from per_dqn.fused.tiles import TILE_COLUMNS
 from per_dqn.fused.workspace import Workspace
 from per_dqn.replay import Batch
+
+_LEAD_OF_THE_TILES = 1.25  # Over torch's kernels, through a whole update.
+_DISPATCH = 8e7  # What torch spends around its kernels, in multiply-adds.
 
 
 class FusedTwin(abc.ABC):
@@ -33,6 +37,13 @@ class FusedTwin(abc.ABC):
         if not self.step(self._programs, lr):
             raise ValueError("the batch holds an action that the task does not have")
         return self.batch.errors.copy()
+
+    @property
+    def is_faster(self) -> bool:
+        """A tile takes as long for one sample as for a full row of them. Torch pads nothing."""
+        padded = algebra.round_up(self.batch.size, TILE_COLUMNS)
+        idle = 1 - _LEAD_OF_THE_TILES * self.batch.size / padded
+        return idle * self._space.multiply_adds < _DISPATCH
 
     def programs(self, before: Sequence[Call] = (), after: Sequence[Call] = ()) -> list[Program]:
         """For `step`: each form that an update takes, between these other calls."""

@@ -12,6 +12,7 @@ _WORTH_A_THREAD = 8_000_000  # Multiply-adds. Less would be done before the thre
 class Workspace:
     def __init__(self, threads: int) -> None:
         self._threads = threads
+        self.multiply_adds = 0  # Of the calls so far, padding included.
         # Gives the same matrix again for the same name and shape, which keeps a step in the cache.
         self.scratch = functools.cache(lambda _name, *shape: algebra.staggered(*shape))
 
@@ -22,6 +23,7 @@ class Workspace:
 
         Each result is one thread's sum, so the number of threads does not change its bits.
         """
+        self.multiply_adds += work
         lanes = max(1, min(self._threads, work // _WORTH_A_THREAD))
         each = algebra.round_up(-(-count // lanes), unit)
         parts = [calls(slice(start, min(start + each, count))) for start in range(0, count, each)]

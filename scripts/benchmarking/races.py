@@ -1,12 +1,13 @@
 """Who races whom, and on what."""
 
+import os
 from functools import partial
 from typing import NamedTuple
 
 from benchmarking import floors, workloads
 from benchmarking.floors import Work, convolution, dense
 from benchmarking.turns import Contestant
-from benchmarking.workloads import ATARI, CARTPOLE, MINATAR, PENDULUM, per_dqn
+from benchmarking.workloads import ATARI, CARTPOLE, MINATAR, PENDULUM, TAXI, per_dqn
 
 OURS = "per-dqn"
 
@@ -92,6 +93,16 @@ def _full(size: int) -> Contestant:
     return _cartpole(changes, 3000, size + size // 20)
 
 
+def _wide_sac(changes: str) -> Contestant:
+    sizes = "agent=sac network.hidden=[256,256] agent.batch_size=256"
+    train = partial(per_dqn, workloads.ACTOR_CRITIC, sizes, changes)
+    return Contestant(train, PENDULUM, 120, 25, pinned=False)
+
+
+def _taxi(masked: str) -> Contestant:
+    return Contestant(partial(per_dqn, workloads.MASKED, f"action_mask={masked}"), TAXI, 200, 600)
+
+
 _OPTIONS = {
     "replay=uniform": _cartpole("replay=uniform", 3000),
     "no scaling": _cartpole("normalize.observations=false normalize.values=false", 3000),
@@ -112,10 +123,19 @@ ON_REQUEST = {
         "Atari, all cores",
         {
             OURS: _pong("", pinned=False),
-            "backend=fused": _pong("backend=fused", pinned=False),
+            "threads=1": _pong("threads=1", pinned=False),
             "backend=torch": _pong("backend=torch", pinned=False),
         },
     ),
+    "sac-threads": Race(
+        "SAC, 256-256, all cores",
+        {
+            OURS: _wide_sac(""),
+            "threads=1": _wide_sac("threads=1"),
+            "backend=torch": _wide_sac(f"backend=torch threads={os.cpu_count()}"),
+        },
+    ),
+    "masks": Race("DQN, Taxi, with masks", {OURS: _taxi("true"), "without": _taxi("false")}),
     "compiled": Race(
         "Atari, backend=torch",
         {

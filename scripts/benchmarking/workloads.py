@@ -6,6 +6,7 @@ from typing import Any
 
 CARTPOLE = "gymnasium.envs.classic_control.cartpole:CartPoleEnv"
 PENDULUM = "gymnasium.envs.classic_control.pendulum:PendulumEnv"
+TAXI = "gymnasium.envs.toy_text.taxi:TaxiEnv"
 MINATAR = "minatar.gym:BaseEnv"
 ATARI = "ale_py.env:AtariEnv"
 ENDLESS = 10_000_000
@@ -14,7 +15,7 @@ _PLAIN = f"agent.lr_end=null eval.every=0 num_envs=1 train.updates=1 steps={ENDL
 _PLAIN_DQN = (
     f"{_PLAIN} agent=dqn agent.lr=1e-4 agent.gamma=0.99 agent.n_step=1 agent.huber_delta=1 "
     "agent.double=false network.dueling=false agent.epsilon_start=0.05 agent.epsilon_end=0.05 "
-    "agent.hold_zipf=null agent.tau=1"
+    "agent.hold_zipf=null agent.cut_returns=false agent.munchausen=false agent.tau=1"
 )
 REFERENCE = (
     f"env=CartPole-v1 {_PLAIN_DQN} network.hidden=[64,64] agent.batch_size=64 train.every=1 "
@@ -22,7 +23,7 @@ REFERENCE = (
 )
 RAINBOW = (
     f"env=CartPole-v1 {_PLAIN} agent=rainbow network.hidden=[64,64] agent.batch_size=64 "
-    "agent.atoms=51 train.every=1 train.learning_starts=100"
+    "agent.atoms=51 agent.n_step=3 train.every=1 train.learning_starts=100"
 )
 ACTOR_CRITIC = (
     f"env=Pendulum-v1 {_PLAIN} agent.lr=3e-4 agent.gamma=0.98 agent.tau=0.005 agent.n_step=1 "
@@ -31,6 +32,10 @@ ACTOR_CRITIC = (
 MINATAR_DQN = (
     f"env=MinAtar/Breakout-v0 {_PLAIN_DQN} network.conv=[[16,3,1]] network.hidden=[128] "
     "agent.batch_size=32 train.every=1 agent.target_every=500 train.learning_starts=100"
+)
+MASKED = (
+    f"env=Taxi-v4 {_PLAIN_DQN} network.hidden=[64,64] agent.batch_size=64 train.every=1 "
+    "train.learning_starts=100"
 )
 ATARI_DQN = (
     f"env=ALE/Pong-v5 {_PLAIN_DQN} network.hidden=[512] agent.batch_size=32 train.every=4 "

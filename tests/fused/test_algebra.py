@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from processes import finish, start
 
 from per_dqn.fused import algebra, sparse
 from per_dqn.fused.program import Program
@@ -70,3 +71,14 @@ def test_a_transpose(rows, columns, dtype):
 def test_a_program_cannot_be_copied_away_from_its_memory():
     with pytest.raises(TypeError, match="state_dict"):
         copy.deepcopy(Program([]))
+
+
+def test_the_tile_sizes_of_other_processors(tmp_path):
+    script = (
+        "from per_dqn.fused import vectors; vectors.HAS_AVX512 ^= True\n"
+        f"import runpy; tests = runpy.run_path({__file__!r})\n"
+        "for name in 'product', 'sparse_product_gives_the_dense_ones_bits', 'transpose':\n"
+        "    tests[f'test_a_{name}']()"
+    )
+    code, output = finish(start("-c", f"import conftest; {script}", NUMBA_CACHE_DIR=tmp_path))
+    assert code == 0, output

@@ -126,6 +126,14 @@ def test_a_patch_is_noticed(name, value, reason, monkeypatch):
         learner_for(f"{SMALL} backend=fused")
 
 
+def test_auto_takes_torch_where_the_tiles_would_be_mostly_padding(monkeypatch):
+    monkeypatch.setattr("per_dqn.fused.twin._DISPATCH", 0)
+    assert chosen("agent.batch_size=32")[0].backend == "fused"
+    learner, reason = chosen("agent.batch_size=2")
+    assert (learner.backend, reason[:14]) == ("torch", "the faster one")
+    assert chosen("agent.batch_size=2 backend=fused")[0].backend == "fused"
+
+
 class PunishesTheEnd(DQN):
     def assess(self, batch):
         return super().assess(batch._replace(reward=batch.reward - (batch.discount == 0) * 1e4))

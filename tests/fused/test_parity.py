@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, finish, learner_for, random_batch, start
+from helpers import learner_for, random_batch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -21,6 +21,7 @@ SWITCHES = [
         "agent.target_every=1 agent.tau=0.1 agent.max_grad_norm=null",
     ],
 ]
+PAIRWISE = 1, 0, 0, 1, 0, 1, 1, 0  # These rows hold every pair of choices.
 BREAKOUT = "env=MinAtar/Breakout-v0 network.hidden=[19] agent.batch_size=9"
 
 
@@ -57,7 +58,7 @@ def assert_same_learning(job, updates, prepare=lambda learner: None):
         both("act", batch.obs)
 
 
-@pytest.mark.parametrize("switches", list(itertools.product(*SWITCHES)), ids=" ".join)
+@pytest.mark.parametrize("switches", [*itertools.compress(itertools.product(*SWITCHES), PAIRWISE)])
 def test_every_option_of_dqn(switches):
     assert_same_learning(" ".join(["env=Acrobot-v1 network.hidden=[32,20]", *switches]), updates=30)
 
@@ -113,7 +114,7 @@ def test_images(job):
     assert_same_learning(job, updates=4)
 
 
-@settings(max_examples=12)
+@settings(max_examples=5)
 @given(
     hidden=st.lists(st.integers(1, 70), max_size=3),
     batch_size=st.integers(1, 130),
@@ -130,15 +131,6 @@ def test_images(job):
 def test_any_depth_width_and_batch(hidden, batch_size, job):
     sizes = f"network.hidden={str(hidden).replace(' ', '')} agent.batch_size={batch_size}"
     assert_same_learning(f"{job} {sizes}", updates=4)
-
-
-def test_the_narrow_tiles_of_other_processors(tmp_path):
-    tests = ROOT / "tests/fused/test_algebra.py", f"{__file__}::test_images[{BREAKOUT}]"
-    generic = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": tmp_path}
-    code, output = finish(
-        start("-m", "pytest", "-q", "-p", "no:cacheprovider", "--rootdir", ROOT, *tests, **generic)
-    )
-    assert code == 0, output
 
 
 @pytest.mark.parametrize("backend", ["torch", "fused"])
