@@ -102,7 +102,9 @@ class DQN(Learner):
     ) -> Explorer:
         agent, actions = self.settings, self.task.actions.size
         duration = agent.epsilon_fraction * settings.horizon
-        epsilon = epsilon or Linear(agent.epsilon_start, agent.epsilon_end, duration).at
+        scheduled = Linear(agent.epsilon_start, agent.epsilon_end, duration).at
+        scaling = self.scaling  # While it is flat, there is nothing to be greedy about.
+        epsilon = epsilon or (lambda step: 1.0 if scaling.flat else scheduled(step))
         return EpsilonGreedy(
             self.act, actions, epsilon, agent.hold_zipf, settings.num_envs, seed, agent.cut_returns
         )

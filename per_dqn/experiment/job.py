@@ -28,6 +28,7 @@ from per_dqn.fused.step import obstacle
 from per_dqn.jit import shared_compilation
 from per_dqn.replay import PrioritizedReplayBuffer
 from per_dqn.run.folder import RunFolder, shell_word
+from per_dqn.training.advice import advice
 from per_dqn.training.collector import Source
 from per_dqn.training.console import Console
 from per_dqn.training.evaluation import Evaluator
@@ -128,6 +129,8 @@ def run(
             stack.callback(lambda callback=callback: callback.on_end(summary))  # type: ignore[misc]
         Monitor(trainer, evaluator, recorder, keeper, signals, console, command).run()
         summary = _summary(trainer, keeper, recorder, env.spec and env.spec.reward_threshold)
+        if not summary["stopped_by"]:
+            summary["advice"] = advice(settings, folder.read_curves(), summary["reward_threshold"])
         folder.write_summary(summary)
         return _conclude(folder, summary, console)
 
@@ -237,6 +240,7 @@ def _summary(
         "reward_threshold": None if threshold is None else float(threshold),
         "limit_changed_at": keeper.limit_changed_at,
         "metrics_crc": recorder.metrics.crc,
+        "advice": None,
         "versions": {"per-dqn": __version__, "python": platform.python_version(), **versions},
     }
 
@@ -254,4 +258,6 @@ def _conclude(folder: RunFolder, summary: dict[str, Any], console: Console) -> R
         f"Run folder: {folder.path}\n"
         f"View it:    tensorboard --logdir {shell_word(folder.path)}"
     )
+    if summary.get("advice"):
+        console.say(summary["advice"])
     return Result(folder.path, summary, final, best)

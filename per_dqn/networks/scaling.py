@@ -24,6 +24,7 @@ class Scaling(nn.Module):
         super().__init__()
         self.scales_observations = observations and bool(numeric.any())
         self.scales_values, self._gamma = values, gamma
+        self.flat = False  # Whether rewards have never varied, so that all actions look alike.
         if self.scales_observations:
             measured = torch.from_numpy(numeric)
             self.register_buffer("centre", torch.zeros(len(measured)))

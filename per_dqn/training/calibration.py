@@ -54,13 +54,14 @@ class Calibrator:
         return {
             "seen": self._seen,
             "due": self.due,
+            "flat": self._scaling.flat,
             "lengths": sorted(self._lengths)[:2],  # All that matters is whether they differ.
             "sensors": vars(self._sensors).copy(),
             "returns": vars(self._returns).copy(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._seen, self.due = state["seen"], state["due"]
+        self._seen, self.due, self._scaling.flat = state["seen"], state["due"], state["flat"]
         self.inherit(state)
 
     def inherit(self, state: dict[str, Any]) -> None:
@@ -82,6 +83,7 @@ class Calibrator:
         if length and (doubled or not self._scaling.value[STEP_OFFSET]):
             self._fit_clock(replay, length)
         self._scaling.value.copy_(torch.tensor([shift, float(_gain(spread)), step_offset]))
+        self._scaling.flat = not spread
 
     def _only_length(self) -> int:
         """The length at which every episode terminates, or 0.

@@ -1,0 +1,51 @@
+"""Small tasks with known good policies, on which the defaults are tuned and judged.
+
+Importing this registers each, so `env=task_suite:Thermostat-v0 +env_kwargs.units=3` trains on one.
+"""
+
+import dataclasses
+import functools
+
+import gymnasium as gym
+
+from task_suite.continuous import Bakery, Cruise, Gantry, Mixer
+from task_suite.control import BallAndBeam, NoisyLane, NoisyPole, Thermostat
+from task_suite.goals import KeyAndExit, TwoRooms
+from task_suite.growth import Fishery, Workshop
+from task_suite.operations import Admission, Battery, Inventory, Maintenance
+from task_suite.stopping import HouseSale, PutOption
+from task_suite.task import Task
+from task_suite.units import RedrawnUnits
+
+_PAIRS: list[tuple[type[Task], type[Task]]] = [
+    (Thermostat, BallAndBeam),
+    (NoisyPole, NoisyLane),
+    (TwoRooms, KeyAndExit),
+    (Inventory, Admission),
+    (Battery, Maintenance),
+    (Fishery, Workshop),
+    (HouseSale, PutOption),
+    (Gantry, Cruise),
+    (Bakery, Mixer),
+]
+TUNING, HELD_OUT = ([pair[half].__name__ for pair in _PAIRS] for half in range(2))
+TASKS = {task.__name__: task for pair in _PAIRS for task in pair}
+CLASSICS = {  # With their steps.
+    "CartPole-v1": 50_000,
+    "Acrobot-v1": 100_000,
+    "MountainCar-v0": 120_000,
+    "LunarLander-v3": 200_000,
+    "Pendulum-v1": 20_000,
+}
+
+
+def make(name: str, units: int | None = None) -> gym.Env:
+    """The task in its own units, or in those that the seed `units` draws."""
+    task = TASKS[name]()
+    return task if units is None else RedrawnUnits(task, units, task.reward_size)
+
+
+for _name in TASKS:
+    gym.register(f"{_name}-v0", functools.partial(make, _name))
+for _name in CLASSICS:  # Under another id, no preset applies.
+    gym.registry[f"Plain{_name}"] = dataclasses.replace(gym.spec(_name), id=f"Plain{_name}")
