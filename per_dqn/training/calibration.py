@@ -90,8 +90,9 @@ class Calibrator:
 
         Only then can a sum be taken off each reward without making an early end look better.
         """
-        length = min(self._lengths) if len(self._lengths) == 1 else 0
-        # A stage may add endings that the collector has not seen, as relabelled goals do.
+        fixed = len(self._lengths) == 1 and not self._settings.hindsight
+        length = min(self._lengths) if fixed else 0
+        # A stage may add endings that the collector has not seen, and so may demonstrations.
         return length if 0 < self._returns.ends * length <= self._returns.count else 0
 
     def _fit_clock(self, replay: PrioritizedReplayBuffer, length: int) -> None:
