@@ -11,6 +11,8 @@ from torch import Tensor
 
 BETA1, BETA2 = 0.9, 0.999
 CLIP_EPS = 1e-6  # As in torch.nn.utils.clip_grad_norm_.
+# On Apple's MPS the fused call ignores `grad_scale`, and so would not clip.
+_FUSED_ON = "cpu", "cuda"
 
 
 class Adam:
@@ -36,6 +38,8 @@ class Adam:
         used = [(weight, weight.grad, *rest) for weight, *rest in rows if weight.grad is not None]
         weights, gradients, means, squares = zip(*used, strict=True)
         with torch.no_grad():
+            if self._step.device.type not in _FUSED_ON or not hasattr(torch, "_fused_adam_"):
+                return self._plain_step(lr, used, self._divisor(gradients))
             torch._fused_adam_(
                 weights,
                 gradients,
@@ -61,6 +65,16 @@ class Adam:
         for name in ("means", "squares"):
             for moment, stored in zip(getattr(self, name), state[name], strict=True):
                 moment.copy_(torch.as_tensor(stored))
+
+    def _plain_step(self, lr: float, rows: list[tuple[Any, ...]], divisor: Tensor | None) -> None:
+        """The same from public operations."""
+        first, second = 1 - BETA1**self.count, 1 - BETA2**self.count
+        for weight, gradient, mean, square in rows:
+            if divisor is not None:
+                gradient.div_(divisor)
+            mean.lerp_(gradient, 1 - BETA1)
+            square.mul_(BETA2).addcmul_(gradient, gradient, value=1 - BETA2)
+            weight.addcdiv_(mean, (square / second).sqrt_().add_(self.eps), value=-lr / first)
 
     def _divisor(self, gradients: tuple[Tensor, ...]) -> Tensor | None:
         if self.max_norm is None:

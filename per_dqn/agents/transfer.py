@@ -45,4 +45,5 @@ def in_one_transfer(tensors: list[Tensor], device: torch.device) -> list[Tensor]
     block = torch.empty(ends[-1], dtype=torch.uint8, pin_memory=device.type == "cuda")
     for view, tensor in zip(views(block), tensors, strict=True):
         view.copy_(tensor)
-    return views(block.to(device, non_blocking=True))
+    # MPS would go on reading the block after it has been freed.
+    return views(block.to(device, non_blocking=device.type != "mps"))

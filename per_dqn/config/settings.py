@@ -250,7 +250,7 @@ class Settings(Section):
     alpha: Share = _about("how strongly priorities count: 0 is uniform")
     beta: Share = _about("how much of the sampling bias the weights undo, at the start")
     beta_end: Share = _about("the same at the end; beta rises linearly")
-    device: str = _about("auto, cpu, cuda or cuda:N")
+    device: str = _about("auto, cpu, cuda, cuda:N or mps")
     backend: Literal["auto", "torch", "fused"] = _about("auto, torch (autograd) or fused (Numba)")
     threads: Few | None = _about("CPU threads; null: all cores for large networks, else 1")
     agent: Annotated[DQNSettings | TD3Settings | SACSettings, Field(discriminator="kind")]
@@ -268,8 +268,8 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _known_device(self) -> "Settings":
-        if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9][0-9]?))?", self.device):
-            raise ValueError(f"device={self.device} is unknown: use auto, cpu, cuda or cuda:N")
+        if not re.fullmatch(r"auto|cpu|mps|cuda(:(0|[1-9][0-9]?))?", self.device):
+            raise ValueError(f"device={self.device} is unknown: use auto, cpu, cuda, cuda:N or mps")
         return self
 
     @model_validator(mode="after")

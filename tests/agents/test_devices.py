@@ -7,6 +7,7 @@ from torch.utils._pytree import tree_leaves
 
 import per_dqn
 from per_dqn import load_policy
+from per_dqn.agents import adam
 from per_dqn.agents.transfer import in_one_transfer
 from per_dqn.experiment import hardware
 
@@ -48,6 +49,22 @@ def test_an_update_crosses_to_the_device_once_and_never_reads_back(job):
     assert crossings.found == [("aten._to_copy.default", torch.uint8)]
     state = [t for t in tree_leaves((results, learner.state_dict())) if isinstance(t, torch.Tensor)]
     assert {tensor.device.type for tensor in state} == {"meta"}
+    assert torch.float64 not in {tensor.dtype for tensor in state}  # MPS has none.
+
+
+@pytest.mark.parametrize("max_norm", [0.01, None])
+def test_adam_clips_on_devices_whose_fused_call_would_not(max_norm, monkeypatch):
+    monkeypatch.setattr(adam, "_FUSED_ON", ())
+    monkeypatch.setattr(torch, "_fused_adam_", None)
+    ours, theirs = (torch.linspace(-1, 2, 5).requires_grad_() for _ in range(2))
+    own, reference = adam.Adam([ours], 0.01, max_norm), torch.optim.Adam([theirs], 0.1, eps=0.01)
+    for _ in range(5):
+        own.minimize(ours.pow(4).sum(), 0.1)
+        reference.zero_grad()
+        theirs.pow(4).sum().backward()
+        torch.nn.utils.clip_grad_norm_([theirs], max_norm or np.inf)
+        reference.step()
+    torch.testing.assert_close(ours, theirs)
 
 
 def test_packing_keeps_values_and_types():
