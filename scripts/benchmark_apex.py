@@ -47,22 +47,32 @@ def steps_per_second(actors: int) -> float:
 
 
 def message_sizes() -> str:
+    """What an actor sends over twenty messages of random play."""
     import torch
 
     from per_dqn.agents import DQN
     from per_dqn.config.compose import Composer
     from per_dqn.distributed import wire
-    from per_dqn.envs.make import make_env
+    from per_dqn.distributed.actor import Outbox
+    from per_dqn.envs.fleet import Fleet
+    from per_dqn.envs.make import Recipe
     from per_dqn.envs.probe import Probe
     from per_dqn.envs.task import Task
+    from per_dqn.experiment.build import build_collector
 
     rows = []
     for env_id in "CartPole-v1", "ALE/Pong-v5":
         settings = Composer(Probe()).settings([f"env={env_id}"])
-        with make_env(settings) as env:
-            task = Task.of(settings, env.observation_space, env.action_space)
-        up = wire.message_dtype(settings, task).itemsize
-        down = len(wire.pack_reply(0, wire.acting_part(DQN(settings, task, torch.device("cpu")))))
+        fleet = Fleet(Recipe.of(settings), evaluates=False)
+        task = Task.of(settings, fleet.first.observation_space, fleet.first.action_space)
+        learner = DQN(settings, task, torch.device("cpu"))
+        outbox, sizes = Outbox(settings, learner), list[int]()
+        collector = build_collector(settings, learner, fleet, outbox.add, print, lambda _: 1.0)
+        while len(sizes) < 20:
+            collector.step(1)
+            if outbox.full:
+                sizes.append(sum(part.nbytes for part in outbox.message([])))
+        up, down = sum(sizes) / len(sizes), wire.reply_size(wire.acting_part(learner))
         per_step = up / settings.apex.send_every, down / settings.apex.refresh_every
         rows.append([env_id, *(f"{size:,.0f}" for size in (up, down, *per_step))])
     return table(["Bytes", "A message", "The weights", "Up, per step", "Down, per step"], rows)

@@ -12,6 +12,7 @@ from per_dqn.agents import DQN
 from per_dqn.config import Settings, validate
 from per_dqn.config.streams import Stream
 from per_dqn.distributed import wire
+from per_dqn.distributed.frames import FrameSender
 from per_dqn.envs.fleet import Fleet
 from per_dqn.envs.make import Recipe
 from per_dqn.envs.task import Task
@@ -29,12 +30,17 @@ def epsilon_of(index: int, actors: int) -> float:
     return 0.4 ** (1 + 7 * index / max(actors - 1, 1))
 
 
+def actors_settings(learners: dict[str, Any]) -> Settings:
+    """What speeds up the learner's batches would only slow down acting on one CPU thread."""
+    train = learners["train"] | {"precision": "float32", "compile": False}
+    return validate(learners | {"device": "cpu", "threads": 1, "train": train})
+
+
 def act() -> None:
     orders = wire.share_orders()
     if orders is None:
         return
-    on_cpu = {"device": "cpu", "threads": 1}
-    settings = validate(orders["settings"] | on_cpu)
+    settings = actors_settings(orders["settings"])
     key = dist.get_rank(), orders["step"]  # A restarted job must not replay its old episodes.
     epsilon = epsilon_of(dist.get_rank() - 1, dist.get_world_size() - 1)
     with contextlib.closing(Fleet(Recipe.of(settings), evaluates=False)) as fleet:
@@ -58,6 +64,8 @@ class Outbox:
         self._learner, self._count = learner, settings.apex.send_every
         self._message = np.zeros((), wire.message_dtype(settings, learner.task))
         self._info_keys = wire.info_keys(settings)
+        window = wire.frame_window(settings, learner.task)
+        self._frames = FrameSender(window) if window else None
         self._rows: list[dict[str, Any]] = []
 
     def add(self, *usual: Any, **extras: Any) -> None:
@@ -67,12 +75,23 @@ class Outbox:
     def full(self) -> bool:
         return len(self._rows) >= self._count
 
-    def message(self, finished: list[FinishedEpisode]) -> np.ndarray:
-        """The oldest transitions with their first errors, and episodes taken from `finished`."""
-        message, count = self._message, self._count
-        for name, column in wire.columns_of(message).items():
-            column[:] = [row[name] for row in self._rows[:count]]
-        columns = {name: column.copy() for name, column in wire.columns_of(message).items()}
+    def message(self, finished: list[FinishedEpisode]) -> tuple[np.ndarray, np.ndarray]:
+        """The oldest transitions with their first errors, and the frames that are new in them.
+
+        It takes the episodes that it reports from `finished`.
+        """
+        message, count, frames = self._message, self._count, self._frames
+        rows, sent = self._rows[:count], wire.columns_of(message)
+        numbered = wire.OBSERVATIONS if frames else ()
+        for name in sent.keys() - numbered:
+            sent[name][:] = [row[name] for row in rows]
+        if frames:
+            for (i, row), name in itertools.product(enumerate(rows), numbered):
+                sent[name][i] = frames.numbers(row[name])
+        new_frames = frames.take_new() if frames else np.empty(0, np.uint8)
+        message["frame_bytes"] = len(new_frames)
+        columns = {name: column.copy() for name, column in sent.items()}
+        columns |= {name: np.array([row[name] for row in rows]) for name in numbered}
         usual = [columns.pop(name) for name in FIELDS]
         batch = Batch._make([*usual, np.ones(count, np.float32), np.arange(count)])
         message["error"] = self._learner.errors(batch.with_extras(columns))
@@ -81,28 +100,28 @@ class Outbox:
             message["episode_return"][i], message["episode_length"][i] = score, length
             message["episode_info"][i] = [number_in(info, key) for key in self._info_keys]
         del self._rows[:count], finished[:count]
-        return message
+        return message, new_frames
 
 
 def _serve(settings: Settings, learner: DQN, collector: Collector, outbox: Outbox) -> None:
     refresh_every = settings.apex.refresh_every
-    weights_from, next_refresh = _exchange(None, learner), refresh_every
+    weights_from, next_refresh = _exchange([], learner), refresh_every
     for step in itertools.count(1):
         try:
             collector.step(step)
         except EnvError as error:
             raise EnvError(f"actor {dist.get_rank() - 1} stopped at step {step}: {error}") from None
         while outbox.full:
-            message, refresh = outbox.message(collector.finished), step >= next_refresh
+            (message, frames), refresh = outbox.message(collector.finished), step >= next_refresh
             message["weights_from"], message["wants_weights"] = weights_from, refresh
-            updates = _exchange(message, learner if refresh else None)
+            updates = _exchange([message, frames], learner if refresh else None)
             if updates == wire.STOP:
                 return
             if refresh:
                 weights_from, next_refresh = updates, step - step % refresh_every + refresh_every
 
 
-def _exchange(message: np.ndarray | None, learner: DQN | None) -> int:
+def _exchange(parts: list[np.ndarray], learner: DQN | None) -> int:
     """Send a message and await its reply, which holds new weights if `learner` is given.
 
     An actor has at most one message under way, which is what bounds the learner's queue.
@@ -110,8 +129,9 @@ def _exchange(message: np.ndarray | None, learner: DQN | None) -> int:
     policy = wire.acting_part(learner) if learner else None
     reply = torch.empty(wire.reply_size(policy), dtype=torch.uint8)
     try:
-        if message is not None:
-            dist.send(wire.as_tensor(message), wire.LEARNER)
+        for part in parts:
+            if part.size:
+                dist.send(wire.as_tensor(part), wire.LEARNER)
         dist.recv(reply, wire.LEARNER)
     except RuntimeError as error:
         raise PeerLostError(f"actor {dist.get_rank() - 1} lost the learner") from error

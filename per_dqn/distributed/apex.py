@@ -1,7 +1,9 @@
 """One process of an Ape-X job under torchrun."""
 
 import json
+import math
 import os
+import sys
 import time
 import uuid
 from datetime import timedelta
@@ -9,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+import torch
 from torch import distributed as dist
 
 from per_dqn.config.settings import DQNSettings, Settings
@@ -46,12 +49,22 @@ def run_learner(request: Request, command: str) -> None:
     console, actors = Console(), dist.get_world_size() - 1
     epsilons = ", ".join(f"{actor.epsilon_of(i, actors):.2g}" for i in range(actors))
     console.say(f"Ape-X: the actors' epsilons are {epsilons}, in place of agent.epsilon_*")
+    torch.set_num_threads(learner_threads())
     job.run(request, console, command, make_source)
     if sources and sources[0].started:
         sources[0].dismiss()
     else:
         wire.share_orders(None)  # Nothing was left to train.
     dist.destroy_process_group()
+
+
+def learner_threads() -> int:
+    """For large networks. torchrun gives each process one, but the learner can use the rest."""
+    if os.environ.get("OMP_NUM_THREADS") != "1":
+        return torch.get_num_threads()
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else math.inf
+    cores = int(min(psutil.cpu_count(logical=False) or 1, allowed))
+    return max(1, cores - (int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1))
 
 
 def run_actor() -> None:

@@ -12,6 +12,7 @@ from torch import distributed as dist
 from per_dqn.agents.learner import Learner
 from per_dqn.config import Settings
 from per_dqn.distributed import wire
+from per_dqn.distributed.frames import FrameReceiver
 from per_dqn.envs.episodes import Episodes
 from per_dqn.errors import NonFiniteError, PeerLostError
 from per_dqn.replay import PrioritizedReplayBuffer
@@ -33,6 +34,12 @@ class RemoteActors:
         self.envs: Sequence[Episodes] = ()
         self._ranks = range(1, dist.get_world_size())
         self._inbox: queue.SimpleQueue[tuple[int, np.ndarray | None]] = queue.SimpleQueue()
+        window, form = wire.frame_window(settings, learner.task), learner.task.observations
+        self._frames = {
+            rank: FrameReceiver(window, form.shape[1:], form.dtype)
+            for rank in self._ranks
+            if window
+        }
         self._unspent = 0
         self._received = dict.fromkeys(self._ranks, 0)
         self._weights_from = dict.fromkeys(self._ranks, 0)
@@ -83,12 +90,14 @@ class RemoteActors:
 
     def _take_message(self, step: int) -> None:
         rank, message = self._next_message()
+        columns: dict[str, Any] = wire.columns_of(message)
+        if frames := self._frames.get(rank):  # Before the reply lets the next frames come.
+            columns |= {name: frames.stacks(columns[name]) for name in wire.OBSERVATIONS}
         self._reply(rank, self._learner.updates, bool(message["wants_weights"]))
         if not np.isfinite(message["error"]).all():
             raise NonFiniteError(f"actor {rank - 1} sent non-finite errors; try a lower agent.lr")
         # An actor has no target network that lags, so it can't tell the reducible loss.
         errors = message["error"] if self._settings.agent.priority == "error" else None
-        columns: dict[str, Any] = wire.columns_of(message)
         self._unspent = len(self._replay.extend(**columns, errors=errors))
         self._received[rank] += self._unspent
         self._weights_from[rank] = int(message["weights_from"])
@@ -118,6 +127,9 @@ class RemoteActors:
         message = np.zeros((), self._dtype)
         try:
             dist.recv(wire.as_tensor(message), rank)
+            if len(new := np.empty(message["frame_bytes"], np.uint8)):
+                dist.recv(wire.as_tensor(new), rank)
+                self._frames[rank].add(new)
         except RuntimeError:
             self._inbox.put((rank, None))
         else:

@@ -10,6 +10,7 @@ from torch import distributed as dist
 
 from per_dqn.agents.learner import Learner
 from per_dqn.config import Settings
+from per_dqn.envs.observations import VectorObservations
 from per_dqn.envs.task import Task
 from per_dqn.experiment.build import build_fields
 from per_dqn.replay.batch import FIELDS
@@ -17,19 +18,26 @@ from per_dqn.training.recorder import SUCCESS
 
 LEARNER = 0
 STOP = -1  # In place of the number of updates, in a reply.
+OBSERVATIONS = "obs", "next_obs"
 _HEADER = 8
 
 
 def message_dtype(settings: Settings, task: Task) -> np.dtype:
-    """An actor's message. A transition with a length above 0 also reports a finished episode."""
+    """An actor's message. A transition with a length above 0 also reports a finished episode.
+
+    Images are given as the numbers of their frames. The new frames follow as a second message.
+    """
     count, blank = settings.apex.send_every, task.actions.blank
     obs, number = (task.observations.dtype, task.observations.shape), (np.float32, ())
+    if frame_window(settings, task):
+        obs = np.dtype(np.int64), task.observations.shape[:1]
     usual = zip(FIELDS, (obs, (blank.dtype, blank.shape), number, obs, number), strict=True)
     declared = [(field.name, (field.dtype, field.shape)) for field in build_fields(settings, task)]
     columns = [(name, dtype, (count, *shape)) for name, (dtype, shape) in (*usual, *declared)]
     fields: Any = [
         ("weights_from", np.int64),  # The learner's number of updates when it sent them.
         ("wants_weights", np.int64),
+        ("frame_bytes", np.int64),
         ("episode_length", np.int64, (count,)),
         ("episode_return", np.float64, (count,)),
         ("episode_info", np.float32, (count, len(info_keys(settings)))),  # NaN: not there.
@@ -37,6 +45,13 @@ def message_dtype(settings: Settings, task: Task) -> np.dtype:
         ("transitions", columns),
     ]
     return np.dtype(fields)
+
+
+def frame_window(settings: Settings, task: Task) -> int:
+    """How many frames both ends remember: all that unsent transitions can show. 0 for vectors."""
+    if isinstance(task.observations, VectorObservations):
+        return 0
+    return settings.num_envs * (settings.agent.n_step + 2) * task.observations.shape[0]
 
 
 def columns_of(message: np.ndarray) -> dict[str, np.ndarray]:
@@ -54,7 +69,7 @@ def acting_part(learner: Learner) -> nn.Module:
 
 
 def as_tensor(message: np.ndarray) -> Tensor:
-    return torch.from_numpy(message.reshape(1).view(np.uint8))
+    return torch.from_numpy(message.reshape(-1).view(np.uint8))
 
 
 def pack_reply(updates: int, network: nn.Module | None) -> Tensor:

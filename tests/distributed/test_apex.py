@@ -10,13 +10,17 @@ import psutil
 import pytest
 import torch
 from gymnasium.envs.toy_text import TaxiEnv
-from helpers import ROOT, TINY, UNSCALED, events, learner_for, plain, task_for
+from helpers import ROOT, TINY, UNSCALED, events, learner_for, plain, settings_for, task_for
+from hypothesis import given
+from hypothesis import strategies as st
 from processes import as_python, finish, fork, posix_only, start_warm, wait_until
 
 import per_dqn
 from per_dqn.agents import DQN
 from per_dqn.distributed import wire
-from per_dqn.distributed.actor import epsilon_of
+from per_dqn.distributed.actor import Outbox, actors_settings, epsilon_of
+from per_dqn.distributed.apex import learner_threads
+from per_dqn.distributed.frames import FrameReceiver, FrameSender
 from per_dqn.experiment import build
 from per_dqn.run.archive import read_archive
 from per_dqn.run.folder import RunFolder
@@ -150,6 +154,58 @@ def test_actors_get_the_learners_scaling():
     fitted = per_dqn.load_policy("run", "last").scaling.state_dict()
     assert plain(fitted) != plain(learner_for(job).scaling.state_dict())
     assert plain(torch.load("actor.pt")) == plain(fitted)
+
+
+def test_images_arrive_as_they_were_seen():
+    def note_what_the_actor_saw():
+        add = Outbox.add
+
+        def noting(outbox, obs, action, reward, next_obs, *rest, **extras):
+            with open("seen", "ab") as file:
+                file.write(obs.tobytes() + next_obs.tobytes())
+            add(outbox, obs, action, reward, next_obs, *rest, **extras)
+
+        Outbox.add = noting
+
+    job = "env=toys:Spaces-v0 +env_kwargs.obs=float_image preprocess.frame_stack=3 num_envs=2"
+    one_actor(f"{job} agent.n_step=3 steps=100 backend=torch", note_what_the_actor_saw)
+    batch = stored_buffer().get(np.arange(100))
+    assert Path("seen").read_bytes().startswith(np.stack([batch.obs, batch.next_obs], 1).tobytes())
+
+
+@given(st.integers(1, 6), st.lists(st.lists(st.integers(0, 9), min_size=1), max_size=9))
+def test_frames_come_back_whatever_has_been_forgotten(window, messages):
+    sender, receiver = FrameSender(window), FrameReceiver(window, (2,), np.dtype(np.int16))
+    for values in messages:
+        stack = np.repeat(np.int16(values), 2).reshape(-1, 2)
+        numbers = np.array(sender.numbers(stack))
+        if len(new := sender.take_new()):
+            receiver.add(new)
+        np.testing.assert_array_equal(receiver.stacks(numbers), stack)
+
+
+def test_each_frame_is_sent_once():
+    job = "env=toys:Spaces-v0 +env_kwargs.obs=grey preprocess.frame_stack=4 backend=torch"
+    settings, learner = settings_for(f"{UNSCALED} {job} agent.n_step=3"), learner_for(job)
+    frames = np.random.default_rng(0).integers(256, size=(306, 12, 12), dtype=np.uint8)
+    outbox = Outbox(settings, learner)
+    for i in range(300):
+        outbox.add(frames[i : i + 4], 0, 0.0, frames[i + 3 : i + 7], 1.0)
+    assert sum(outbox.message([])[1].nbytes for _ in range(3)) == frames.nbytes
+
+
+def test_actors_leave_the_learners_speed_ups_alone():
+    learners = settings_for("env=MinAtar/Breakout-v0 train.precision=bfloat16 train.compile=true")
+    actors = actors_settings(learners.as_dict())
+    assert (actors.train.precision, actors.train.compile) == ("float32", False)
+
+
+def test_the_learner_gets_the_cores_that_the_actors_leave(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # As torchrun sets it.
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    monkeypatch.setattr(psutil, "cpu_count", lambda logical: 16)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(32), raising=False)
+    assert learner_threads() == 13
 
 
 def test_without_torchrun_it_says_how_to_start(cli):
