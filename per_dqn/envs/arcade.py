@@ -9,6 +9,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from per_dqn.config.settings import AtariSettings
+from per_dqn.envs.cartridge import QuickLoad
 from per_dqn.errors import SettingsError, import_extra
 
 LIFE_LOST = "per_dqn/life_lost"
@@ -56,6 +57,7 @@ def wrap_atari(env: gym.Env, settings: AtariSettings) -> gym.Env:
     game: Any = env.unwrapped
     if game._frameskip != 1 and settings.frame_skip > 1:
         raise SettingsError("env_kwargs.frameskip would skip frames twice; use atari.frame_skip")
+    game.load_game = QuickLoad(game)
     can_wait = game.get_action_meanings()[0] == "NOOP"
     env = gym.wrappers.AtariPreprocessing(
         env, noop_max=settings.noop_max if can_wait else 0, frame_skip=settings.frame_skip
