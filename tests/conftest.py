@@ -1,9 +1,11 @@
-import importlib
+import importlib.util
 import os
 
 import processes
 import pytest
 from hypothesis import HealthCheck, settings
+
+from per_dqn.errors import SettingsError
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 pytest.register_assert_rewrite("helpers")
@@ -17,6 +19,16 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except SettingsError as error:
+        if "needs the box2d extra" in str(error) and not importlib.util.find_spec("Box2D"):
+            pytest.skip("Box2D has no wheel here")
+        raise
 
 
 @pytest.fixture(autouse=True)
