@@ -9,6 +9,7 @@ from torch import nn
 
 from per_dqn.agents.exploration import Masks
 from per_dqn.agents.learner import Learner
+from per_dqn.fused.algebra import round_up
 from per_dqn.fused.inputs import FixedBatch, FixedObservation
 from per_dqn.fused.optimizer import FlatAdam, tensors_of
 from per_dqn.fused.program import Call, Program
@@ -41,7 +42,7 @@ class FusedTwin(abc.ABC):
     @property
     def is_faster(self) -> bool:
         """A tile takes as long for one sample as for a full row of them. Torch pads nothing."""
-        padded = algebra.round_up(self.batch.size, TILE_COLUMNS)
+        padded = round_up(self.batch.size, TILE_COLUMNS)
         idle = 1 - _LEAD_OF_THE_TILES * self.batch.size / padded
         return idle * self._space.multiply_adds < _DISPATCH
 
