@@ -69,7 +69,7 @@ atari:
 
 train:
   learning_starts: 1000
-  every: 1
+  every: 2
   updates: 1
   horizon: null
   precision: float32

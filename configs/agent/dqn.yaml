@@ -4,21 +4,21 @@ _target_: per_dqn.agents.DQN
 lr: 1e-3
 lr_end: 0.0
 adam_eps: 1e-8
-gamma: 0.99
+gamma: 0.995
 batch_size: 64
-n_step: 3
+n_step: 5
 loss: huber
-huber_delta: 10.0 # A narrow Huber loss learns the median, and ignores rare, large rewards.
+huber_delta: 100.0 # A narrow Huber loss learns the median, and ignores rare, large rewards.
 max_grad_norm: 10.0
-target_every: 250
+target_every: 100
 tau: 1.0
 priority: error
 double: true
 epsilon_start: 1.0
 epsilon_end: 0.05
 epsilon_fraction: 0.2
-hold_zipf: null
-cut_returns: false
+hold_zipf: 2.0 # Independent random actions cancel out, and never get far.
+cut_returns: true # Long returns would count exploring moves against the policy.
 munchausen: false
 munchausen_tau: 0.03
 munchausen_alpha: 0.9

@@ -3,20 +3,14 @@ tuned_for: discrete
 steps: 100_000
 
 network:
-  dueling: true
+  hidden: [64, 64]
 
 agent:
   lr: 2e-3
-  gamma: 0.995
   n_step: 3
-  huber_delta: 1.0
-  target_every: 100
+  cut_returns: false
   epsilon_fraction: 0.1
-  v_min: -200.0
-  v_max: 0.0
-
-train:
-  every: 2
+  hold_zipf: null
 
 eval:
   every: 10_000

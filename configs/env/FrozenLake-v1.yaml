@@ -4,11 +4,10 @@ steps: 100_000
 
 agent:
   batch_size: 128
-  huber_delta: 1.0
-  epsilon_start: 1.0
+  n_step: 1 # On ice, longer returns mostly add noise.
+  target_every: 100
   epsilon_end: 0.2
-  v_min: 0.0
-  v_max: 1.0
+  hold_zipf: null
 
 train:
   every: 2

@@ -7,10 +7,7 @@ network:
 
 agent:
   lr: 2e-3
-  lr_end: 0.0
   gamma: 0.98
-  batch_size: 128
-  tau: 0.01
 
 eval:
   episodes: 50 # The start alone moves a return by hundreds.

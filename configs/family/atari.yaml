@@ -15,12 +15,15 @@ agent:
   lr: 1e-4
   lr_end: null
   adam_eps: 1.5e-4
+  gamma: 0.99
   batch_size: 32
   n_step: 1
   huber_delta: 1.0
   target_every: 2000
   epsilon_end: 0.01
   epsilon_fraction: 0.1
+  hold_zipf: null
+  cut_returns: false
   v_min: -10.0
   v_max: 10.0
 

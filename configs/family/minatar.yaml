@@ -9,12 +9,9 @@ network:
 agent:
   lr: 1e-3
   batch_size: 32
-  huber_delta: 1.0
   target_every: 250
   epsilon_end: 0.1
   epsilon_fraction: 0.1
-  v_min: 0.0
-  v_max: 25.0
 
 train:
   learning_starts: 5000

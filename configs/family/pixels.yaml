@@ -4,7 +4,9 @@ network:
 
 agent:
   lr: 2.5e-4
+  gamma: 0.99
   batch_size: 32
+  target_every: 250
 
 train:
   every: 4

@@ -4,6 +4,9 @@ network:
 
 agent:
   lr: 2e-3
-  n_step: 1 # Longer returns would count the exploring moves' penalties against the policy.
-  target_every: 100
-  epsilon_end: 0.2 # One state says nothing of the next, so each needs visits.
+  gamma: 0.99
+  target_every: 50
+  epsilon_end: 0.1 # One state says nothing of the next, so each needs visits.
+
+train:
+  every: 1

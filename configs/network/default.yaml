@@ -1,4 +1,4 @@
 _target_: per_dqn.networks.Network
-hidden: [64, 64]
-dueling: false
+hidden: [128, 128]
+dueling: null
 conv: null

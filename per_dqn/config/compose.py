@@ -19,7 +19,7 @@ from per_dqn.config import literals
 from per_dqn.config.application import Application
 from per_dqn.config.files import find_config
 from per_dqn.config.overrides import PATH_KEYS, explained_hydra_errors, parse, quoted, split_paths
-from per_dqn.config.settings import Pluggable, Settings
+from per_dqn.config.settings import BUILT_IN_NETWORK, Pluggable, Settings
 from per_dqn.config.validation import validate, validate_wrappers
 from per_dqn.errors import SettingsError
 
@@ -69,6 +69,7 @@ class Plan:
         paths |= self.paths
         if "init_from" in paths:
             values["init_from"] = os.path.abspath(os.path.expanduser(paths.pop("init_from")))
+        _settle_dueling(values, hydra.runtime.choices.get("family"))
         return validate(_with_fixed(values, self.fixed)), paths
 
 
@@ -190,6 +191,14 @@ def _env_in(config: DictConfig) -> str:
 def _first_with(folders: Sequence[Path], name: str) -> int:
     """The place of the first folder that has this config, counted from 1, or else 0."""
     return next((i for i, folder in enumerate(folders, 1) if find_config(folder, name)), 0)
+
+
+def _settle_dueling(values: dict[str, Any], family: str | None) -> None:
+    """No config can hold this default: it would reach actor-critics, or override a user's file."""
+    network, agent = values.get("network"), values.get("agent")
+    if isinstance(network, dict) and isinstance(agent, dict) and network.get("dueling", 0) is None:
+        built_in = network.get("_target_") == BUILT_IN_NETWORK
+        network["dueling"] = built_in and agent.get("kind") == "dqn" and family in (None, "tabular")
 
 
 def _with_fixed(values: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, Any]:

@@ -143,7 +143,7 @@ class SACSettings(AgentSettings):
 class NetworkSettings(Pluggable):
     target: str = _about("an nn.Module class, called as (input_shape, outputs)", alias="_target_")
     hidden: list[Count] = _about("widths of the hidden layers, such as [64,64]")
-    dueling: StrictBool = _about("separate value and advantage streams")
+    dueling: StrictBool = _about("value and advantage streams; null: for DQN, except on images")
     conv: list[tuple[Count, Count, Count]] | None = _about(
         "for images: [[channels,kernel,stride],...]; null: chosen by the image's size"
     )

@@ -22,6 +22,7 @@ class QuickLoad:
         self._ale, self._load = game.ale, game.load_game
         self._first: tuple[bytes, bytes] | None = None  # A state, and the generator in it.
         self._proven = False
+        self._state_class: Any = None
 
     def __call__(self) -> None:
         ale = self._ale

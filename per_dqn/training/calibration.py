@@ -14,7 +14,9 @@ from per_dqn.replay.fields import Span
 from per_dqn.training.estimates import Returns, Sensors, read_clock
 
 _FEWEST, _MOST = 250, 1000  # Transitions between fits.
-_SPREADS_IN_SUPPORT = 8.0  # How far the categorical head reaches, each way.
+# How far the categorical head reaches, each way. The scalar head takes the same unit: in spreads,
+# the gaps between actions would be smaller than what one of Adam's steps moves a value by.
+_SPREADS_IN_SUPPORT = 8.0
 
 
 def fields(settings: Settings) -> list[Field]:
@@ -77,7 +79,7 @@ class Calibrator:
     def _fit_values(self, replay: PrioritizedReplayBuffer) -> None:
         agent, length = self._settings.agent, self._only_length()
         shift, spread, step_offset = self._returns.fit(with_step_offset=length > 0)
-        if agent.kind == "dqn" and agent.categorical:
+        if agent.kind == "dqn":
             spread *= _SPREADS_IN_SUPPORT / SUPPORT
         doubled = replay.added.bit_length() > self._seen.bit_length()
         if length and (doubled or not self._scaling.value[STEP_OFFSET]):
