@@ -56,9 +56,9 @@ normalize:
   values: true
 
 imitation:
-  priority_bonus: 1.0
-  margin: 0.8
-  weight: 1.0
+  priority_bonus: 5.0
+  margin: 5.0
+  weight: 10.0
   pretrain_updates: 2000
 
 atari:

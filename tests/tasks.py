@@ -119,7 +119,7 @@ class Recording(Scripted):
         self.calls.append(kwargs)
 
 
-class Faulty(Scripted):
+class Misbehaving(Scripted):
     def __init__(self, fault):
         super().__init__()
         self._fault = fault
@@ -139,5 +139,5 @@ def doubled(env, factor=2):
     return gym.wrappers.TransformReward(env, lambda reward: factor * reward)
 
 
-for _task in Doors, Scripted, OldReset, OldSignature, OldStep, OldGym, Licensed, Recording, Faulty:
+for _task in Doors, Scripted, OldReset, OldSignature, OldStep, OldGym, Licensed, Recording, Misbehaving:
     gym.register(f"{_task.__name__}-v0", _task, max_episode_steps=50)

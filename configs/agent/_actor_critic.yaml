@@ -17,3 +17,6 @@ agent:
 
 train:
   every: 1
+
+imitation:
+  priority_bonus: 1.0

@@ -27,6 +27,11 @@ agent:
   v_min: -10.0
   v_max: 10.0
 
+imitation:
+  priority_bonus: 1.0
+  margin: 0.8
+  weight: 1.0
+
 replay:
   capacity: 1_000_000
 

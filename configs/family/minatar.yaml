@@ -1,17 +1,22 @@
 # @package _global_
-steps: 1_000_000
+steps: 2_000_000
 num_envs: 8 # One forward pass then serves eight steps.
 
 network:
   conv: [[16, 3, 1]]
   hidden: [128]
+  dueling: true
 
 agent:
   lr: 1e-3
+  gamma: 0.99
   batch_size: 32
-  target_every: 250
-  epsilon_end: 0.1
+  n_step: 3
+  target_every: 50
+  epsilon_end: 0.03
   epsilon_fraction: 0.1
+  hold_zipf: null
+  munchausen: true
 
 train:
   learning_starts: 5000

@@ -27,6 +27,7 @@ from per_dqn.experiment.request import Request
 from per_dqn.fused.step import obstacle
 from per_dqn.jit import shared_compilation
 from per_dqn.replay import PrioritizedReplayBuffer
+from per_dqn.run.archive import DamagedError
 from per_dqn.run.folder import RunFolder, shell_word
 from per_dqn.training.advice import advice
 from per_dqn.training.collector import Source
@@ -130,7 +131,9 @@ def run(
         Monitor(trainer, evaluator, recorder, keeper, signals, console, command).run()
         summary = _summary(trainer, keeper, recorder, env.spec and env.spec.reward_threshold)
         if not summary["stopped_by"]:
-            summary["advice"] = advice(settings, folder.read_curves(), summary["reward_threshold"])
+            with contextlib.suppress(DamagedError):  # The user has been warned of that.
+                curves = folder.read_curves(summary["metrics_crc"])
+                summary["advice"] = advice(settings, curves, summary["reward_threshold"])
         folder.write_summary(summary)
         return _conclude(folder, summary, console)
 

@@ -40,7 +40,7 @@ def test_hydras_own_flags(cli, arguments, shown):
 
 def test_the_shell_completes_our_groups(cli, monkeypatch):
     monkeypatch.setenv("COMP_LINE", "python train.py replay=r")
-    assert cli("-sc", "query=bash")[1].split() == ["replay=rank", "replay=relo"]
+    assert cli("-sc", "query=bash")[1].split() == ["replay=rank", "replay=reaper", "replay=relo"]
 
 
 def test_a_config_path_with_hydras_resolvers(cli):

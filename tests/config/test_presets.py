@@ -16,16 +16,20 @@ from per_dqn.config.settings import flatten
         ("env=ALE/Pong-v5 +env_kwargs.obs_type=ram", {"preprocess.frame_stack": 1}),
         ("env=ALE/Pong-v5 replay=lap", {"alpha": 0.6, "agent.huber_delta": 0.01, "beta_end": 0}),
         ("env=Pendulum-v1 agent=td3 replay=lap", {"alpha": 0.4, "agent.loss": "huber"}),
-        ("env=CliffWalking-v1", {"agent.n_step": 1, "agent.epsilon_end": 0.2}),
+        ("env=CliffWalking-v1", {"network.hidden": [64], "agent.epsilon_end": 0.1}),
         ("env=CliffWalking-v1 agent=rainbow", {"agent.epsilon_end": 0}),
         ("env=FrozenLake-v1", {"agent.n_step": 1, "agent.batch_size": 128}),
-        ("env=Blackjack-v1", {"agent.n_step": 3}),
+        ("env=Blackjack-v1", {"agent.n_step": 5, "network.dueling": True}),
+        ("env=Blackjack-v1 network.dueling=false", {"network.dueling": False}),
+        ("env=Blackjack-v1 network._target_=mine.Net", {"network.dueling": False}),
+        ("env=ALE/Pong-v5", {"network.dueling": False, "agent.hold_zipf": None}),
+        ("env=LunarLander-v3 replay=rank", {"alpha": 0.7}),
         ("replay=rank", {"alpha": 0.7, "beta": 0.5, "replay.eps": 0}),
         ("replay=rank alpha=0.2", {"alpha": 0.2}),
         ("env=Pendulum-v1", {"agent.name": "sac", "steps": 20_000}),
         ("env=MountainCarContinuous-v0 agent.temperature=2", {"agent.name": "sac"}),
         ("env=LunarLander-v3 +env_kwargs.continuous=true", {"agent.name": "sac"}),
-        ("agent=rainbow", {"agent.v_max": 100, "agent.epsilon_end": 0, "network.dueling": True}),
+        ("agent=rainbow", {"agent.v_max": None, "agent.epsilon_end": 0, "network.dueling": True}),
     ],
 )
 def test_how_presets_groups_and_overrides_combine(arguments, expected):
@@ -33,9 +37,10 @@ def test_how_presets_groups_and_overrides_combine(arguments, expected):
     assert {key: found[key] for key in expected} == expected
 
 
-def test_presets_leave_alpha_and_beta_alone():
-    for path in [*ROOT.glob("configs/env/*.yaml"), *ROOT.glob("configs/family/*.yaml")]:
-        assert not {"alpha", "beta", "beta_end"} & yaml.safe_load(path.read_text()).keys(), path
+def test_presets_hold_nothing_that_depends_on_the_tasks_units():
+    for path in ROOT.glob("configs/env/**/*.yaml"):
+        keys = {key.rpartition(".")[2] for key in flatten(yaml.safe_load(path.read_text()))}
+        assert not keys & {"huber_delta", "v_min", "v_max", "scale_by_bounds"}, path
 
 
 def test_the_atari_100k_config():

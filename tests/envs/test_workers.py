@@ -30,13 +30,13 @@ def test_workers_change_nothing_even_when_a_run_stops_in_mid_round():
 
 def test_a_workers_exception_comes_with_its_traceback():
     with pytest.raises(ZeroDivisionError) as caught:
-        train("env=tasks:Faulty-v0 +env_kwargs.fault=raise env_workers=1")
+        train("env=tasks:Misbehaving-v0 +env_kwargs.fault=raise env_workers=1")
     assert 'tasks.py", line' in "".join(traceback.format_exception(caught.value))
 
 
 def test_a_worker_that_dies_is_named():
     with pytest.raises(EnvError, match=r"step 21: .*worker died, with exit status 7"):
-        train("env=tasks:Faulty-v0 +env_kwargs.fault=die env_workers=1")
+        train("env=tasks:Misbehaving-v0 +env_kwargs.fault=die env_workers=1")
 
 
 def test_a_hanging_worker_of_a_script_ends_with_its_killed_parent():
@@ -46,7 +46,7 @@ def test_a_hanging_worker_of_a_script_ends_with_its_killed_parent():
         "from helpers import settings_for\n"
         "from per_dqn.envs.make import Recipe\n"
         "from per_dqn.envs.workers import Workers\n"
-        "class Mine(tasks.Faulty): pass\n"
+        "class Mine(tasks.Misbehaving): pass\n"
         "gymnasium.register('Mine-v0', '__main__:Mine', kwargs={'fault': 'hang'})\n"
         "[env] = Workers(Recipe.of(settings_for('env=Mine-v0')), 1, 1).envs\n"
         "env.reset()\n"

@@ -26,7 +26,7 @@ def test_the_default_command_solves_cartpole(cli):
     assert "step 25,000 of 50,000" in out
     assert f"tensorboard --logdir {folder}" in out
     summary = json.loads((folder / "summary.json").read_text())
-    assert (summary["env"], summary["steps"], summary["updates"]) == ("CartPole-v1", 50_000, 49_000)
+    assert (summary["env"], summary["steps"], summary["updates"]) == ("CartPole-v1", 50_000, 24_500)
     assert summary["versions"]["torch"] == torch.__version__
     assert summary["best_return"] >= summary["final_return"] >= 475
 

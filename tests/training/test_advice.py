@@ -58,6 +58,7 @@ def test_nothing_is_said_of_a_good_run_or_on_too_little_evidence(run):
 
 
 def test_a_run_says_it_at_its_end_and_again_when_asked_to_resume(cli):
-    job = *TINY.split(), "env=MountainCar-v0", "+env_kwargs.max_episode_steps=20", "run_dir=run"
+    short = "env=MountainCar-v0 +env_kwargs.max_episode_steps=120 eval.max_steps=120 steps=1300"
+    job = *TINY.split(), *short.split(), "agent.epsilon_end=0", "run_dir=run"
     for arguments in job, ["resume=run"]:
-        assert "has not learned: every episode returned -20" in cli(*arguments)[1]
+        assert "has not learned: every episode returned -120" in cli(*arguments)[1]
