@@ -1,4 +1,4 @@
-"""Runs as earlier releases stored them. `expected.json` holds what those releases made of them."""
+"""Runs as each format stores them. `expected.json` holds what that format's own code made of them."""
 
 import json
 import shutil
@@ -14,6 +14,7 @@ FIXTURES = ROOT / "tests/fixtures"
 STORED = sorted(path.parent for path in FIXTURES.glob("*/*/config.yaml"))
 
 
+@pytest.mark.filterwarnings("ignore:this policy was trained with action_mask")
 @pytest.mark.parametrize("source", STORED, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_a_stored_run_loads_evaluates_and_goes_on_as_it_would_have(source, cli):
     shutil.copytree(source, "run")
