@@ -139,5 +139,15 @@ def doubled(env, factor=2):
     return gym.wrappers.TransformReward(env, lambda reward: factor * reward)
 
 
-for _task in Doors, Scripted, OldReset, OldSignature, OldStep, OldGym, Licensed, Recording, Misbehaving:
+for _task in (
+    Doors,
+    Scripted,
+    OldReset,
+    OldSignature,
+    OldStep,
+    OldGym,
+    Licensed,
+    Recording,
+    Misbehaving,
+):
     gym.register(f"{_task.__name__}-v0", _task, max_episode_steps=50)

@@ -7,10 +7,10 @@ network:
 
 agent:
   lr: 2e-3
-  n_step: 3
-  cut_returns: false
+  epsilon_end: 0.02
   epsilon_fraction: 0.1
-  hold_zipf: null
+  hold_fraction: null
+  munchausen: true # It widens the gaps between actions, which are tiny here.
 
 eval:
   every: 10_000

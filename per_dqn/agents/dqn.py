@@ -105,6 +105,14 @@ class DQN(Learner):
         scheduled = Linear(agent.epsilon_start, agent.epsilon_end, duration).at
         scaling = self.scaling  # While it is flat, there is nothing to be greedy about.
         epsilon = epsilon or (lambda step: 1.0 if scaling.flat else scheduled(step))
+        until = np.inf if agent.hold_fraction is None else agent.hold_fraction * settings.horizon
         return EpsilonGreedy(
-            self.act, actions, epsilon, agent.hold_zipf, settings.num_envs, seed, agent.cut_returns
+            self.act,
+            actions,
+            epsilon,
+            agent.hold_zipf,
+            settings.num_envs,
+            seed,
+            agent.cut_returns,
+            until,
         )

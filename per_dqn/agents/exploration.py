@@ -40,8 +40,9 @@ class Explorer:
 class EpsilonGreedy(Explorer):
     """With `hold_zipf`, a random action is held for a while (Dabney et al., 2021).
 
-    That reaches states which independent random actions almost never do. With `compares`, a random
-    action that happens to be the greedy one does not count as straying.
+    That reaches states which independent random actions almost never do, but spoils fine control.
+    So after step `hold_until` it is done only while all actions are random. With `compares`, a
+    random action that happens to be the greedy one does not count as straying.
     """
 
     def __init__(
@@ -53,10 +54,11 @@ class EpsilonGreedy(Explorer):
         num_envs: int,
         seed: Any,
         compares: bool = False,
+        hold_until: float = np.inf,
     ) -> None:
         super().__init__(seed)
         self._greedy, self._action_count = greedy, action_count
-        self._epsilon, self._hold_zipf = epsilon, hold_zipf
+        self._epsilon, self._hold_zipf, self._hold_until = epsilon, hold_zipf, hold_until
         self._held = [0] * num_envs
         self._steps_left = [0] * num_envs
         self._compares = compares
@@ -70,7 +72,7 @@ class EpsilonGreedy(Explorer):
             if not left and rng.random() < epsilon:
                 legal = range(self._action_count) if masks is None else masks[i].nonzero()[0]
                 self._held[i] = int(legal[int(rng.random() * len(legal))])
-                steps_left[i] = self._duration()
+                steps_left[i] = self._duration() if step <= self._hold_until or epsilon == 1 else 1
         self._strayed.clear()
         if not any(steps_left):
             return self._greedy(observations, masks)

@@ -88,6 +88,9 @@ class DQNSettings(AgentSettings):
     hold_zipf: Annotated[Real, Field(gt=1)] | None = _about(
         "hold each random action for a Zipf(this) number of steps; null: one step"
     )
+    hold_fraction: Share | None = _about(
+        "share of the run with such holds; null: all", default=None
+    )
     cut_returns: StrictBool = _about("end n-step returns at an exploring action", default=False)
     munchausen: StrictBool = _about("Munchausen targets, in place of double Q", default=False)
     munchausen_tau: Positive = _about("the temperature of their softmax policy", default=0.03)

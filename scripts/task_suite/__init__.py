@@ -9,7 +9,7 @@ import functools
 import gymnasium as gym
 
 from task_suite.continuous import Bakery, Cruise, Gantry, Mixer
-from task_suite.control import BallAndBeam, NoisyLane, NoisyPole, Thermostat
+from task_suite.control import BallAndBeam, Drone, NoisyLane, NoisyPole, Thermostat
 from task_suite.goals import KeyAndExit, TwoRooms
 from task_suite.growth import Fishery, Workshop
 from task_suite.operations import Admission, Battery, Inventory, Maintenance
@@ -17,24 +17,20 @@ from task_suite.stopping import HouseSale, PutOption
 from task_suite.task import Task
 from task_suite.units import RedrawnUnits
 
-_PAIRS: list[tuple[type[Task], type[Task]]] = [
-    (Thermostat, BallAndBeam),
-    (NoisyPole, NoisyLane),
-    (TwoRooms, KeyAndExit),
-    (Inventory, Admission),
-    (Battery, Maintenance),
-    (Fishery, Workshop),
-    (HouseSale, PutOption),
-    (Gantry, Cruise),
-    (Bakery, Mixer),
+_TUNING: list[type[Task]] = [
+    *(Thermostat, BallAndBeam, NoisyPole, TwoRooms, Inventory, Battery, Fishery, HouseSale),
+    *(Gantry, Bakery),
 ]
-TUNING, HELD_OUT = ([pair[half].__name__ for pair in _PAIRS] for half in range(2))
-TASKS = {task.__name__: task for pair in _PAIRS for task in pair}
+_HELD_OUT: list[type[Task]] = [
+    *(Drone, NoisyLane, KeyAndExit, Admission, Maintenance, Workshop, PutOption, Cruise, Mixer),
+]
+TUNING, HELD_OUT = ([task.__name__ for task in half] for half in (_TUNING, _HELD_OUT))
+TASKS = {task.__name__: task for task in _TUNING + _HELD_OUT}
 CLASSICS = {  # With their steps.
     "CartPole-v1": 50_000,
     "Acrobot-v1": 100_000,
-    "MountainCar-v0": 120_000,
-    "LunarLander-v3": 200_000,
+    "MountainCar-v0": 240_000,
+    "LunarLander-v3": 400_000,
     "Pendulum-v1": 20_000,
 }
 

@@ -52,6 +52,28 @@ class BallAndBeam(Task):
         return three_way(-0.001 * self.place - 0.0007 * self.speed - self.tilt, 0.01)
 
 
+class Drone(Task):
+    """Hover at a set height, in centimetres, with slow rotors. The floor and ceiling end it."""
+
+    kind, actions, limit, steps = "control", 3, 200, 60_000
+
+    def start(self) -> None:
+        self.height, self.wanted = self.rng.uniform(200, 800), self.rng.uniform(300, 700)
+        self.climb = self.lift = 0.0
+
+    def advance(self, action: int) -> tuple[float, bool]:
+        self.lift += 0.5 * (300 * (action - 1) - self.lift)
+        self.climb += 0.1 * (self.lift + self.rng.gauss(0, 30))
+        self.height += 0.1 * self.climb
+        return max(0.0, 1 - abs(self.height - self.wanted) / 500), not 0 < self.height < 1000
+
+    def sense(self) -> list[float]:
+        return [self.height, self.climb, self.lift, self.wanted]
+
+    def reference(self) -> int:
+        return three_way(3 * (self.wanted - self.height) - 3 * self.climb - 0.3 * self.lift, 40)
+
+
 class NoisyPole(Task):
     """CartPole's physics, read with noise and beside six useless sensors."""
 

@@ -225,3 +225,17 @@ def test_an_actor_takes_over_from_uniform_actions_when_learning_starts():
     quartiles = np.quantile(explorer.act(seen, 50), [0, 0.25, 0.5, 0.75, 1])
     assert quartiles == pytest.approx([-1, -0.5, 0, 0.5, 1], abs=0.07)
     assert np.array_equal(explorer.act(seen, 51), learner.act(seen))
+
+
+@pytest.mark.parametrize(
+    ("epsilon", "step", "holds"), [(0.9, 300, True), (0.9, 301, False), (1, 301, True)]
+)
+def test_holds_end_at_their_share_of_the_run_unless_all_actions_are_random(epsilon, step, holds):
+    job = "env=Taxi-v4 steps=1000 agent.hold_fraction=0.3 backend=torch"
+    learner = learner_for(job)
+    explorer = learner.build_explorer(settings_for(job), 0, lambda _: epsilon)
+    obs, held = [np.zeros(500, learner.task.observations.dtype)], []
+    for _ in range(50):
+        explorer.act(obs, step)
+        held.append(explorer.state_dict()["steps_left"][0])
+    assert any(held) == holds

@@ -70,7 +70,9 @@ def stored(run):
 def test_other_units_give_the_same_actions(overrides, ending, wage):
     task = {"ending": ending, "continuous": "sac" in overrides or "td3" in overrides}
     # Sampling by priority would turn a rounding error into another batch, sooner or later.
-    overrides += " steps=160" + " agent.epsilon_fraction=0.1 agent.lr=0.01" * (not task["continuous"])
+    overrides += " steps=160" + " agent.epsilon_fraction=0.1 agent.lr=0.01" * (
+        not task["continuous"]
+    )
     own, _ = stored(drift(overrides, **task))
     for unit in 1e-4, 1e4:
         other, _ = stored(drift(overrides, **task, unit=unit, offset=20, wage=wage))
