@@ -52,10 +52,7 @@ SIGNALS = "SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGKILL"
 FAULTS = *SIGNALS, "step raises", "step raises", "reset raises", "full disk", "full disk"
 _ORDER = "PER_DQN_SOAK"  # A variable, so that it reaches the workers.
 _STRUCK = 77
-
-
-class Planted(Exception):
-    pass
+_PLANTED = ZeroDivisionError  # A class of our own would exist twice: in __main__, and in soak.
 
 
 class Trap(gym.Wrapper):
@@ -68,7 +65,7 @@ class Trap(gym.Wrapper):
 
     def reset(self, **options: Any) -> Any:
         if self._fault == "reset raises" and self._steps_left <= 0:
-            raise Planted
+            raise _PLANTED
         return super().reset(**options)
 
     def step(self, action: Any) -> Any:
@@ -80,7 +77,7 @@ class Trap(gym.Wrapper):
 
     def _spring(self) -> None:
         if self._fault == "step raises":
-            raise Planted
+            raise _PLANTED
         if self._fault == "full disk":
             size = int(300 ** (1 + self._amount))
             resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
@@ -102,7 +99,7 @@ def attempt(job: list[str], folder: Path, order: str) -> bool:
     expected = (
         SystemExit,
         KeyboardInterrupt,
-        Planted,
+        _PLANTED,
         *[RunError] * (fault in ("full disk", "SIGINT")),
     )
     try:
