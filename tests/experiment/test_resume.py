@@ -27,6 +27,7 @@ KILLS = [
     ("backend=torch replay.uniform_mix=0.3 replay.update_every=7 replay=rank", "writing"),
     ("replay=relo network._target_=toys.Normalised", "writing"),
     ("replay=rank replay.capacity=60", 260),
+    ("replay=reaper replay.capacity=60 num_envs=2", 260),
     ("seed=5", 90),  # Before the first checkpoint.
     ("env=LunarLander-v3 backend=fused", 260),
     ("env=LunarLander-v3 backend=torch num_envs=2", "writing"),
