@@ -14,7 +14,7 @@ if [ ! -e "$folder/bin/emulated" ]; then
     # The last torch whose aarch64 wheel does without CUDA. Here it is only the reference.
     uv pip install -q --target "$site" --python-platform aarch64-manylinux_2_28 \
         --python-version 3.11 --override <(echo torch==2.10.0) -r pyproject.toml \
-        pytest hypothesis joblib minatar
+        pytest hypothesis joblib minatar ale-py opencv-python-headless
     # Under this name Python can start itself again, with no binfmt handler in the kernel.
     cat > "$folder/bin/emulated" <<END
 #!/bin/sh

@@ -18,7 +18,7 @@ epsilon_start: 1.0
 epsilon_end: 0.05
 epsilon_fraction: 0.2
 hold_zipf: 2.0 # Independent random actions cancel out, and never get far.
-hold_fraction: 0.3
+hold_fraction: 0.1
 cut_returns: true # Long returns would count exploring moves against the policy.
 munchausen: false
 munchausen_tau: 0.03

@@ -1,4 +1,4 @@
-"""Runs as each format stores them. `expected.json` holds what that format's own code made of them."""
+"""Runs as each format stores them. `expected.json` holds what its own code made of them."""
 
 import json
 import shutil
