@@ -3,10 +3,8 @@
 import functools
 import json
 import math
-import operator
 import sys
 import time
-import timeit
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -42,12 +40,12 @@ def microseconds(work: Work) -> float:
 
 @functools.cache
 def peak_flops() -> float:
-    """Torch and NumPy bring different BLAS libraries, and which is faster depends on the CPU."""
-    import torch
+    """The best of our tiles, NumPy's BLAS and torch's, since that depends on the CPU."""
+    from benchmarking import products
 
-    square = torch.rand(768, 768)
-    products = (functools.partial(operator.matmul, m, m) for m in (square, square.numpy()))
-    return 2 * 768**3 / min(min(timeit.repeat(p, number=1, repeat=30)) for p in products)
+    _, multiply_adds, runners = products.dense(256, 256, 256)
+    del runners["skipping zeros"]  # It does not do all the work.
+    return 1e9 * max(products.gigaflops(multiply_adds, runners).values())
 
 
 def _backward(layers: list[int]) -> int:

@@ -30,7 +30,7 @@ CLASSICS = {  # With their steps.
     "CartPole-v1": 50_000,
     "Acrobot-v1": 100_000,
     "MountainCar-v0": 240_000,
-    "LunarLander-v3": 400_000,
+    "LunarLander-v3": 200_000,
     "Pendulum-v1": 20_000,
 }
 
