@@ -16,7 +16,7 @@ JOBS = [
     "agent=dqn network.dueling=true agent.target_every=1",
     "agent=rainbow replay=relo agent.target_every=1",
     f"{IMAGES} agent=rainbow",
-    "env=Taxi-v4 action_mask=true normalize.values=true",
+    "env=Taxi action_mask=true normalize.values=true",
     "env=toys:Spaces-v0 +env_kwargs.obs=mixed normalize.observations=true",
     "env=Pendulum-v1 agent=sac",
     "env=Pendulum-v1 agent=td3 agent.policy_delay=1 agent.max_grad_norm=1",

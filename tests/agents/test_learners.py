@@ -231,7 +231,7 @@ def test_an_actor_takes_over_from_uniform_actions_when_learning_starts():
     ("epsilon", "step", "holds"), [(0.9, 300, True), (0.9, 301, False), (1, 301, True)]
 )
 def test_holds_end_at_their_share_of_the_run_unless_all_actions_are_random(epsilon, step, holds):
-    job = "env=Taxi-v4 steps=1000 agent.hold_fraction=0.3 backend=torch"
+    job = "env=Taxi steps=1000 agent.hold_fraction=0.3 backend=torch"
     learner = learner_for(job)
     explorer = learner.build_explorer(settings_for(job), 0, lambda _: epsilon)
     obs, held = [np.zeros(500, learner.task.observations.dtype)], []

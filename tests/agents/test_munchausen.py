@@ -9,6 +9,7 @@ import torch
 from helpers import final_state, learner_for, settings_for, train
 
 import per_dqn
+from per_dqn.envs.registry import find_spec
 from per_dqn.errors import SettingsError
 from per_dqn.replay import Batch
 from per_dqn.run.archive import read_archive
@@ -47,7 +48,7 @@ def test_the_bonus_and_the_soft_value(backend):
 
 @backends
 def test_each_softmax_covers_its_own_legal_actions(backend):
-    learner = learner_for(f"env=Taxi-v4 action_mask=true {RULE} backend={backend}")
+    learner = learner_for(f"env=Taxi action_mask=true {RULE} backend={backend}")
     mask = np.array([[1, 0, 1, 0, 0, 0], [0, 1, 0, 0, 0, 0]], bool)
     next_mask = np.array([[1, 1, 0, 0, 0, 0], [0] * 6], bool)
     outputs = [2, 2 - GAP, 2, 50, 50, 50]
@@ -77,14 +78,14 @@ def test_the_categorical_target_mixes_the_next_distributions(backend):
 
 
 def test_a_run_stores_the_mask_of_the_first_state_and_resumes_bit_for_bit():
-    job = "env=Taxi-v4 action_mask=true agent.munchausen=true agent.n_step=3"
+    job = "env=Taxi action_mask=true agent.munchausen=true agent.n_step=3"
     whole = train(job, run_dir="whole")
     train(f"{job} steps=177 train.horizon=300", run_dir="parts")
     assert final_state(per_dqn.train(resume="parts", steps=300, quiet=True)) == final_state(whole)
     with read_archive(RunFolder("whole").checkpoints()[-1]) as stored:
         blocks = stored["trainer"]["replay"]["storage"]["blocks"]
         states, masks = blocks["obs"][0].argmax(1), blocks["mask"][0].tolist()
-    taxi = gym.make("Taxi-v4").unwrapped
+    taxi = gym.make(find_spec("Taxi")).unwrapped
     assert masks == [taxi.action_mask(state).tolist() for state in states]
 
 

@@ -104,11 +104,11 @@ def test_nothing_private_of_hydra_is_imported():
 @pytest.mark.parametrize("suffix", [".yml", ".YAML", ".Yml"])
 def test_other_spellings_of_yaml(cli, suffix):
     Path("env").mkdir()
-    Path(f"env/Taxi-v4{suffix}").write_text("# @package _global_\nsteps: 123")
-    Path(f"mine{suffix}").write_text("defaults: [train, _self_]\nenv: Taxi-v4")
+    Path(f"env/CliffWalking-v1{suffix}").write_text("# @package _global_\nsteps: 123")
+    Path(f"mine{suffix}").write_text("defaults: [train, _self_]\nenv: CliffWalking-v1")
     for name in "mine", f"mine{suffix}":
         assert yaml.safe_load(cli("-cd", ".", "-cn", name, "--cfg", "job")[1])["steps"] == 123
-    Path("env/Taxi-v4.yaml").touch()
+    Path("env/CliffWalking-v1.yaml").touch()
     code, _, err = cli("-cd", ".", "-cn", "mine")
     assert (code, "keep one" in err) == (2, True)
 

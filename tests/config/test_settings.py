@@ -140,8 +140,8 @@ def test_help_explains_every_key(cli):
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_users_yaml_however_it_was_saved(cli, encoding, newline):
     files = {
-        "env/Taxi-v4.yaml": "# @package _global_\n# größer, 大きい\nagent:\n  lr: 0.123\n",
-        "mine.yaml": "defaults:\n  - train\n  - _self_\nenv: Taxi\nsteps: 1e3  # é\n",
+        "env/CliffWalking-v1.yaml": "# @package _global_\n# größer, 大きい\nagent:\n  lr: 0.123\n",
+        "mine.yaml": "defaults:\n  - train\n  - _self_\nenv: CliffWalking\nsteps: 1e3  # é\n",
     }
     for name, text in files.items():
         path = Path("мои configs (1)", name)
@@ -150,7 +150,7 @@ def test_a_users_yaml_however_it_was_saved(cli, encoding, newline):
     code, out, err = cli("--config-dir", "мои configs (1)", "--config-name", "mine", "--cfg", "job")
     assert code == 0, err
     found = yaml.safe_load(out)
-    assert (found["env"], found["steps"], found["agent"]["lr"]) == ("Taxi-v4", 1000, 0.123)
+    assert (found["env"], found["steps"], found["agent"]["lr"]) == ("CliffWalking-v1", 1000, 0.123)
     assert composer("mine", "мои configs (1)").settings(["env=Acrobot-v1"]).env == "Acrobot-v1"
 
 

@@ -70,14 +70,13 @@ def test_every_option_of_dqn(switches):
         "env=Acrobot-v1 agent=rainbow agent.v_min=-1 agent.v_max=2 agent.atoms=2",
         "env=Acrobot-v1 agent.categorical=true agent.double=false network.dueling=false",
         "env=Acrobot-v1 agent.noisy=true",
-        "env=Taxi-v4 action_mask=true agent.double=false",
-        "env=Taxi-v4 action_mask=true agent=rainbow",
+        "env=Taxi action_mask=true agent.double=false",
+        "env=Taxi action_mask=true agent=rainbow",
         f"env=Acrobot-v1 agent.munchausen=true agent.munchausen_tau=0.1 {SCALED}",
-        "env=Taxi-v4 action_mask=true agent=rainbow agent.munchausen=true "
-        "agent.v_min=0 agent.v_max=3",
+        "env=Taxi action_mask=true agent=rainbow agent.munchausen=true agent.v_min=0 agent.v_max=3",
         "network._target_=toys.PlainStack",
-        "env=Taxi-v4 action_mask=true demos=unread imitation.weight=0.7 network.dueling=true",
-        "env=Taxi-v4 network.hidden=[530] agent.batch_size=5",  # Taken in bands.
+        "env=Taxi action_mask=true demos=unread imitation.weight=0.7 network.dueling=true",
+        "env=Taxi network.hidden=[530] agent.batch_size=5",  # Taken in bands.
         "env=Pendulum-v1 agent=sac network.hidden=[250,231] agent.batch_size=70",  # Sparse.
         f"env=Pendulum-v1 agent=sac agent.target_every=2 agent.target_entropy=3 {SCALED}",
         "env=BipedalWalker-v3 agent=sac agent.critics=3 agent.loss=huber agent.max_grad_norm=0.2",

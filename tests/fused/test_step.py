@@ -24,8 +24,8 @@ def one_call_steps(monkeypatch):
     [
         "replay.clip=0.5 agent.target_every=7",
         "env=MinAtar/Freeway-v1 steps=120",
-        "env=Taxi-v4 action_mask=true agent=rainbow replay=lap train.every=2",
-        f"env=Taxi-v4 action_mask=true agent.munchausen=true {SCALED} {OWN_PARTS}",
+        "env=Taxi action_mask=true agent=rainbow replay=lap train.every=2",
+        f"env=Taxi action_mask=true agent.munchausen=true {SCALED} {OWN_PARTS}",
         f"env=Pendulum-v1 agent=td3 replay=uniform {SCALED}",
     ],
 )
