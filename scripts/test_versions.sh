@@ -12,7 +12,7 @@ folder="$(realpath -m "${2:?name a folder for the environment}")"
 shift 2
 cd "$(dirname "$0")/.."
 
-[ -e "$folder/bin/python" ] || uv venv -q --python "$python" "$folder"
+[ -e "$folder/bin/python" ] || uv venv -q --seed --python "$python" "$folder"
 uv pip install -q --python "$folder" --resolution "$resolution" --upgrade -e '.[dev]'
 uv pip list -q --python "$folder" --format freeze | grep -iE '^(torch|numba|numpy|gymnasium|hydra-core|tensorboard)='
 "$folder/bin/tensorboard" --version

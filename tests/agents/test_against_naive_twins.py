@@ -175,7 +175,7 @@ class NaiveSAC(NaiveActorCritic):
             self.follow(self.nets["target_critics"], self.nets["critics"])
 
 
-DISCRETE = "env=Acrobot-v1 agent.target_every=2 agent.tau=1 agent.loss=huber agent.huber_delta=1"
+DISCRETE = "env=Acrobot-v1 agent.munchausen=false agent.target_every=2 agent.huber_delta=1"
 C51 = f"{DISCRETE} agent.categorical=true agent.atoms=7 agent.v_min=-2 agent.v_max=4"
 DEMOS = "demos=any action_mask=true imitation.margin=0.5 imitation.weight=3"
 CONTINUOUS = "env=toys:Spaces-v0 +env_kwargs.action=box agent.tau=0.3"

@@ -24,6 +24,8 @@ from per_dqn.config.settings import flatten
         ("env=Blackjack-v1 network._target_=mine.Net", {"network.dueling": False}),
         ("env=ALE/Pong-v5", {"network.dueling": False, "agent.hold_zipf": None}),
         ("env=LunarLander-v3 replay=rank", {"alpha": 0.7}),
+        ("env=MinAtar/Asterix-v1", {"agent.munchausen": True}),
+        ("env=MinAtar/Asterix-v1 agent=rainbow", {"agent.munchausen": False}),
         ("replay=rank", {"alpha": 0.7, "beta": 0.5, "replay.eps": 0}),
         ("replay=rank alpha=0.2", {"alpha": 0.2}),
         ("env=Pendulum-v1", {"agent.name": "sac", "steps": 20_000}),

@@ -92,7 +92,7 @@ def test_a_state_without_a_legal_action(job, message):
 
 
 @pytest.mark.parametrize(
-    ("job", "hints"), [("env=Taxi", 1), ("env=Taxi-v4 action_mask=true", 0), ("seed=0", 0)]
+    ("job", "hints"), [("env=Taxi", 1), ("env=Taxi action_mask=true", 0), ("seed=0", 0)]
 )
 def test_an_unused_mask_gets_one_hint(cli, job, hints):
     code, out, _ = cli(*TINY.split(), "steps=60", "num_envs=2", *job.split())

@@ -42,7 +42,9 @@ def test_wrappers_in_a_config_apply_in_order_and_decide_the_agent(cli):
     assert train(f"env=tasks:Scripted-v0 wrappers=[tasks.doubled,{clip}]").final_return == 7.5
     entries = [{"_target_": "tasks.doubled", "factor": 4}]
     assert train("env=tasks:Scripted-v0", wrappers=entries).final_return == 20
-    run = train("env=Pendulum-v1", wrappers=[lambda env: gym.wrappers.DiscretizeAction(env, 3)])
+    three_pushes = lambda push: np.float32([push - 1]), gym.spaces.Discrete(3)
+    wrappers = [lambda env: gym.wrappers.TransformAction(env, *three_pushes)]
+    run = train("env=Pendulum-v1", wrappers=wrappers)
     assert run.summary["agent"] == "dqn"
 
 

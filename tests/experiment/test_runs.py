@@ -1,5 +1,6 @@
 """Whole runs, through the public interface."""
 
+import importlib.metadata
 import json
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def test_the_default_command_solves_cartpole(cli):
     assert f"tensorboard --logdir {folder}" in out
     summary = json.loads((folder / "summary.json").read_text())
     assert (summary["env"], summary["steps"], summary["updates"]) == ("CartPole-v1", 50_000, 24_500)
-    assert summary["versions"]["torch"] == torch.__version__
+    assert summary["versions"]["torch"] == importlib.metadata.version("torch")
     assert summary["best_return"] >= summary["final_return"] >= 475
 
     policy, env = load_policy(folder, "last"), gym.make("CartPole-v1")

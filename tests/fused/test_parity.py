@@ -22,7 +22,9 @@ SWITCHES = [
     ],
 ]
 PAIRWISE = 1, 0, 0, 1, 0, 1, 1, 0  # These rows hold every pair of choices.
-BREAKOUT = "env=MinAtar/Breakout-v0 network.hidden=[19] agent.batch_size=9"
+ACROBOT = "env=Acrobot-v1 agent.munchausen=false"
+MINATAR = "env=MinAtar/Breakout-v0 network.hidden=[19] agent.batch_size=9"
+BREAKOUT = f"{MINATAR} agent.munchausen=false network.dueling=false"
 
 
 def assert_same_learning(job, updates, prepare=lambda learner: None):
@@ -60,7 +62,7 @@ def assert_same_learning(job, updates, prepare=lambda learner: None):
 
 @pytest.mark.parametrize("switches", [*itertools.compress(itertools.product(*SWITCHES), PAIRWISE)])
 def test_every_option_of_dqn(switches):
-    assert_same_learning(" ".join(["env=Acrobot-v1 network.hidden=[32,20]", *switches]), updates=30)
+    assert_same_learning(" ".join([ACROBOT, "network.hidden=[32,20]", *switches]), updates=30)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +71,7 @@ def test_every_option_of_dqn(switches):
         f"env=Acrobot-v1 agent=rainbow agent.target_every=3 {SCALED}",
         "env=Acrobot-v1 agent=rainbow agent.v_min=-1 agent.v_max=2 agent.atoms=2",
         "env=Acrobot-v1 agent.categorical=true agent.double=false network.dueling=false",
-        "env=Acrobot-v1 agent.noisy=true",
+        f"{ACROBOT} agent.noisy=true",
         "env=Taxi action_mask=true agent.double=false",
         "env=Taxi action_mask=true agent=rainbow",
         f"env=Acrobot-v1 agent.munchausen=true agent.munchausen_tau=0.1 {SCALED}",
@@ -100,8 +102,9 @@ def test_sac_with_deviations_beyond_their_bounds():
 @pytest.mark.parametrize(
     "job",
     [
+        MINATAR,
         BREAKOUT,
-        f"{BREAKOUT} agent=rainbow network.hidden=[128]",
+        f"{MINATAR} agent=rainbow network.hidden=[128]",
         f"{BREAKOUT} env=MinAtar/Freeway-v1 network.conv=[[32,2,1],[3,3,2]]",
         f"{BREAKOUT} network.conv=[]",
         f"{BREAKOUT} network.conv=[[5,3,2],[11,2,1]] network.dueling=true network.hidden=[7,6]",
