@@ -2,10 +2,15 @@
 tuned_for: discrete
 steps: 120_000
 
+network:
+  hidden: [64, 64]
+
 agent:
-  n_step: 8
-  target_every: 50
-  hold_fraction: 0.3 # Independent random pushes almost never reach the flag.
+  lr: 2e-3
+  gamma: 0.99
+  epsilon_end: 0.02
+  hold_fraction: null # Independent random pushes almost never reach the flag.
+  munchausen: true
 
 eval:
   every: 10_000

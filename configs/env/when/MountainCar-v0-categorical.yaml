@@ -1,0 +1,4 @@
+# @package _global_
+# Rainbow keeps its double Q.
+agent:
+  munchausen: false
