@@ -35,7 +35,7 @@ def key(part: Any) -> str:
 def digest(function: Any) -> str | None:
     """Of its source, apart from comments and blank lines. None if it is no plain function."""
     with contextlib.suppress(AttributeError):
-        if function.__code__.co_name == "decorate_context":  # Such as `torch.no_grad()`.
+        if getattr(function, "__globals__", {}).get("__package__") == "torch.utils":  # `no_grad()`
             function = function.__wrapped__
         code = function.__code__
         last = max(end or 0 for _, end, _, _ in code.co_positions())

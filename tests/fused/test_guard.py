@@ -202,3 +202,12 @@ def test_a_changed_stamp_recompiles_and_an_unchanged_one_does_not():
     for value, printed in (1, "1 0\n"), (1, "1 1\n"), (22, "22 0\n"):
         Path("per_dqn/part.py").write_text(f"N = {value}")
         assert finish(start("-m", "per_dqn.toy")) == (0, printed)
+
+
+def test_torchs_decorators_are_seen_through_whatever_they_call_their_wrapper():
+    def plain():
+        return 1
+
+    wrapped = torch.no_grad()(plain)
+    wrapped.__code__ = wrapped.__code__.replace(co_name="renamed")
+    assert digests.digest(wrapped) == digests.digest(plain)
