@@ -7,6 +7,7 @@ agent:
   n_step: 1 # On ice, longer returns mostly add noise.
   target_every: 100
   epsilon_end: 0.2
+  epsilon_fraction: 0.2
   hold_zipf: null
 
 train:

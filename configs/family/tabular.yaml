@@ -6,7 +6,10 @@ agent:
   lr: 2e-3
   gamma: 0.99
   target_every: 50
-  epsilon_end: 0.1 # One state says nothing of the next, so each needs visits.
+  # One state says nothing of the next, so each needs visits, and in it each action a try.
+  epsilon_end: 0.3
+  epsilon_fraction: 0.5
+  hold_fraction: 0.0
 
 train:
   every: 1
