@@ -50,7 +50,8 @@ class _GoalTask(gym.Env):
         raise NotImplementedError
 
     def _observe(self) -> Obs:
-        return {"observation": self.state, "achieved_goal": self.state, "desired_goal": self.goal}
+        parts = {"observation": self.state, "achieved_goal": self.state, "desired_goal": self.goal}
+        return {key: part.copy() for key, part in parts.items()}
 
 
 class BitFlipping(_GoalTask):

@@ -16,7 +16,7 @@ from per_dqn.config.settings import flatten
         ("env=ALE/Pong-v5 +env_kwargs.obs_type=ram", {"preprocess.frame_stack": 1}),
         ("env=ALE/Pong-v5 replay=lap", {"alpha": 0.6, "agent.huber_delta": 0.01, "beta_end": 0}),
         ("env=Pendulum-v1 agent=td3 replay=lap", {"alpha": 0.4, "agent.loss": "huber"}),
-        ("env=CliffWalking-v1", {"network.hidden": [64], "agent.epsilon_end": 0.1}),
+        ("env=CliffWalking-v1", {"network.hidden": [64], "agent.epsilon_end": 0.3}),
         ("env=CliffWalking-v1 agent=rainbow", {"agent.epsilon_end": 0}),
         ("env=FrozenLake-v1", {"agent.n_step": 1, "agent.batch_size": 128}),
         ("env=Blackjack-v1", {"agent.n_step": 5, "network.dueling": True}),
