@@ -1,3 +1,4 @@
 # @package _global_
+# Noise alone never strays far enough to keep the track's ends in the buffer.
 agent:
-  epsilon_end: 0.0
+  epsilon_start: 1.0
