@@ -1,4 +1,4 @@
 # @package _global_
-# Noise alone never strays far enough to keep the track's ends in the buffer.
+# With noise alone, some seeds end unsolved, so the preset's epsilon stays.
 agent:
   epsilon_start: 1.0
