@@ -16,6 +16,8 @@ env: ${hydra:runtime.choices.env}
 env_kwargs: {}
 wrappers: []
 action_mask: false
+memory: false
+explore: epsilon
 hindsight: 0
 demos: null
 num_envs: 1
@@ -49,6 +51,7 @@ preprocess:
   scale_by_bounds: false
   frame_stack: 1
   clip_rewards: false
+  image: null
   nested_images: true
 
 normalize:
@@ -81,6 +84,8 @@ eval:
   max_steps: null
   stop_at: null
   share_env: false
+  env: null
+  env_kwargs: {}
 
 log:
   every: 1000

@@ -14,6 +14,7 @@ class Given:
     env: Callable[..., Any] | None = None
     wrappers: Sequence[Any] | None = None  # A mapping among them is left to the settings.
     callbacks: Sequence[Any] = ()
+    eval_env: Callable[..., Any] | None = None
 
 
 NOTHING = Given()

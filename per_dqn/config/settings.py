@@ -147,6 +147,7 @@ class NetworkSettings(Pluggable):
     target: str = _about("an nn.Module class, called as (input_shape, outputs)", alias="_target_")
     hidden: list[Count] = _about("widths of the hidden layers, such as [64,64]")
     dueling: StrictBool = _about("value and advantage streams; null: for DQN, except on images")
+    layer_norm: StrictBool = _about("LayerNorm in the hidden layers", default=False)
     conv: list[tuple[Count, Count, Count]] | None = _about(
         "for images: [[channels,kernel,stride],...]; null: chosen by the image's size"
     )
@@ -171,6 +172,10 @@ class PreprocessSettings(Section):
     scale_by_bounds: StrictBool = _about("map each bounded observation to [-1, 1]")
     frame_stack: Few = _about("observations stacked into one")
     clip_rewards: StrictBool = _about("clip rewards to [-1, 1], for learning only")
+    image: StrictBool | dict[str, StrictBool] | None = _about(
+        "convolve the observation: true, false or {PART:true,...}; null: as the data suggest",
+        default=None,
+    )
     nested_images: StrictBool = _about("convolve images inside a Dict or Tuple", default=False)
 
 
@@ -209,6 +214,11 @@ class EvalSettings(Section):
     episodes: Few = _about("greedy episodes in each")
     max_steps: Count | None = _about("cut episodes here; null: the time limit, or else 27,000")
     stop_at: Real | None = _about("end the run when an evaluation reaches this", default=None)
+    env: str | None = _about("a held-out environment to evaluate on; null: env", default=None)
+    env_kwargs: dict[str, JsonValue] = _about(
+        "its arguments; with eval.env=null, changes to env_kwargs", default={}
+    )
+    env_factory: str | None = None  # The callable that `train(eval_env=...)` was given.
     share_env: StrictBool = _about(
         "evaluate on the training environment, between its episodes", default=False
     )
@@ -236,7 +246,11 @@ class Settings(Section):
     env_kwargs: dict[str, JsonValue] = _about("passed to the environment: +env_kwargs.NAME=VALUE")
     env_factory: str | None = None  # The callable that `train(env=...)` was given.
     wrappers: list[Part] = _about("wrap the environment: [{_target_:NAME,...},...]", default=[])
-    action_mask: StrictBool = _about("take only the environment's legal actions", default=False)
+    action_mask: StrictBool | None = _about(
+        "take only legal actions; null: wherever the environment marks them", default=False
+    )
+    memory: StrictBool = _about("act on the whole episode so far", default=False)
+    explore: Literal["epsilon", "deep"] = _about("epsilon or deep", default="epsilon")
     hindsight: Annotated[Whole, Field(le=100)] = _about(
         "for goal environments: copies of each step, aimed at goals achieved later", default=0
     )

@@ -51,7 +51,10 @@ def train(
             lines += [_line(key, value) for key, value in pairs if not isinstance(value, Mapping)]
         else:
             lines += [group] if isinstance(group, str) else group
-    given = Given(objects.get("env"), objects.get("wrappers"), objects.get("callbacks", ()))
+    given = Given(**{key: value for key, value in objects.items() if key != "env_kwargs"})
+    if given.eval_env:
+        name = name_of(given.eval_env)
+        lines += [f"eval.env={literal(name)}", f"++eval.env_factory={literal(name)}"]
     fixed: dict[str, Any] = {}
     if objects["env_kwargs"]:
         fixed["env_kwargs"] = literals.encode("env_kwargs", objects["env_kwargs"])
@@ -75,7 +78,9 @@ def _without_objects(group: Mapping[str, Any], objects: dict[str, Any]) -> dict[
     """Move into `objects` what Hydra's grammar would alter, or can't hold."""
     rest = {}
     for key, value in group.items():
-        if key == "env" and not isinstance(value, str):
+        if key == "eval_env" and (value is None or isinstance(value, str)):
+            rest["eval.env"] = value
+        elif key in ("env", "eval_env") and not isinstance(value, str):
             if not callable(value):
                 raise SettingsError(
                     f"env must be an id, or a callable that makes the environment, such as its "
@@ -113,7 +118,9 @@ def _line(key: str, value: Any) -> str:
     if key in PATH_KEYS and value is not None:
         return f"{key}='{os.fspath(value)}'"
     # Keys below these may be new, and are checked by whatever receives them.
-    may_be_new = key.startswith(("env_kwargs.", "network.", "replay.", "agent."))
+    may_be_new = key.startswith(
+        ("env_kwargs.", "eval.env_kwargs.", "preprocess.image.", "network.", "replay.", "agent.")
+    )
     return f"{'++' if may_be_new else ''}{key}={_literal(key, value)}"
 
 
