@@ -22,9 +22,10 @@ class DiscreteActions:
 
     def __init__(self, space: spaces.Discrete) -> None:
         self.space, self.size, self.start = space, int(space.n), int(space.start)
+        self._type = np.dtype(space.dtype).type
 
     def decode(self, action: Any) -> Any:
-        return int(action) + self.start
+        return self._type(int(action) + self.start)
 
     def encode(self, action: Any) -> int:
         number = np.asarray(action).item() - self.start
@@ -69,15 +70,19 @@ class ProductActions:
     def legal(self, mask: Any) -> np.ndarray:
         """From a mask for each part, apart or joined, or from one over the combinations."""
         counts = self._counts
-        apart = isinstance(mask, tuple | list) and tuple(map(np.size, mask)) == counts
-        grid = (
-            isinstance(self.space, spaces.MultiDiscrete) and not apart and np.shape(mask) == counts
-        )
-        if not apart and not grid and np.size(mask) == sum(counts):
-            mask, apart = np.split(np.ravel(mask), np.cumsum(counts)[:-1]), True
-        if not apart:
-            return _booleans(np.ravel(mask), self.size, f", or {sum(counts)} for the parts joined")
-        parts = [_booleans(part, count) for part, count in zip(mask, counts, strict=True)]
+        rows = mask_rows(mask)
+        if tuple(map(np.size, rows)) != counts:
+            grid = np.shape(mask) == counts if len(rows) == 1 else False
+            if grid and counts == (2, 2) and isinstance(self.space, spaces.MultiDiscrete):
+                raise ValueError(
+                    "a 2x2 action mask is ambiguous: it could hold a row for each part, or be a "
+                    "grid of the combinations; give the rows as a tuple, or use Discrete(4)"
+                )
+            flat = np.concatenate([np.ravel(row) for row in rows])
+            if len(flat) != sum(counts) or (grid and counts != (2, 2)):
+                return _booleans(flat, self.size, f", or {sum(counts)} for the parts joined")
+            rows = np.split(flat, np.cumsum(counts)[:-1])
+        parts = [_booleans(part, count) for part, count in zip(rows, counts, strict=True)]
         return functools.reduce(np.logical_and.outer, parts).ravel()
 
 
@@ -94,7 +99,7 @@ class ContinuousActions:
     def decode(self, action: np.ndarray) -> np.ndarray:
         scaled = self.centre + self.reach * action.reshape(self.space.shape)
         inside = np.minimum(np.maximum(scaled, self.space.low), self.space.high)  # Beats `np.clip`.
-        return inside.astype(self.space.dtype)
+        return np.asarray(inside, self.space.dtype)
 
     def encode(self, action: Any) -> np.ndarray:
         if not np.isfinite(action).all():
@@ -129,6 +134,13 @@ def check_bounded(space: spaces.Space) -> None:
             f"the action space {one_line(space)} is unbounded, or as good as; declare a bounded "
             "Box with the range of actions that make sense"
         )
+
+
+def mask_rows(mask: Any) -> list[Any]:
+    """The arrays in a mask, which may lie in tuples as deep as its `MultiDiscrete` has axes."""
+    sequences = tuple | list | np.ndarray
+    nested = isinstance(mask, tuple | list) and mask and isinstance(mask[0], sequences)
+    return [row for part in mask for row in mask_rows(part)] if nested else [mask]
 
 
 def _outside(space: spaces.Space, action: Any) -> ValueError:

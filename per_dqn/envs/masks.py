@@ -17,14 +17,17 @@ def offers_mask(env: gym.Env) -> bool:
     return in_observations(env.observation_space) or env.has_wrapper_attr("action_masks")
 
 
+def with_mask_in_info(env: gym.Env) -> gym.Env:
+    return MaskInInfo(env) if offers_mask(env) else env
+
+
 class MaskInInfo(gym.Wrapper):
     """Brings the mask into `info` from wherever the environment has it."""
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self._observed = in_observations(env.observation_space)
-        has_method = env.has_wrapper_attr("action_masks")
-        self._method = env.get_wrapper_attr("action_masks") if has_method else None
+        self._has_method = env.has_wrapper_attr("action_masks")
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(**kwargs)
@@ -32,17 +35,15 @@ class MaskInInfo(gym.Wrapper):
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.env.step(action)
-        return (
-            obs,
-            reward,
-            terminated,
-            truncated,
-            info if terminated else self._with_mask(obs, info),
-        )
+        info = info if terminated else self._with_mask(obs, info)
+        return obs, reward, terminated, truncated, info
 
     def _with_mask(self, obs: Any, info: Any) -> Any:
         if not isinstance(info, dict) or info.get(MASK) is not None:
             return info
         if self._observed:
             return {**info, MASK: obs.get(MASK)}
-        return {**info, MASK: self._method()} if self._method else info
+        if not self._has_method:
+            return info
+        offered = self.env.get_wrapper_attr("action_masks")  # It may be a property.
+        return {**info, MASK: offered() if callable(offered) else offered}

@@ -7,53 +7,41 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from per_dqn.envs.spaces import Leaf, Mismatch, leaf_values, leaves, numbers
+from per_dqn.envs.reading import Reading, decide
+from per_dqn.envs.spaces import Leaf, Mismatch, bounds, leaf_values, leaves, numbers
 from per_dqn.errors import NonFiniteError
-
-_UNBOUNDED = 1e6  # Some environments write a huge number where they mean infinity.
-
-
-def is_image(space: spaces.Space) -> bool:
-    if not isinstance(space, spaces.Box | spaces.MultiBinary):
-        return False
-    sides = sorted(space.shape)[-2:]
-    if len(space.shape) == 2:
-        return space.dtype == np.uint8 and sides[0] >= 8
-    return len(space.shape) in (3, 4) and sides[0] >= 3
 
 
 class VectorObservations:
     """Flattens any observation to one row, with discrete parts one-hot.
 
-    `numeric` marks the row's measurements, which are left for the statistics to scale.
+    `numeric` marks the row's measurements, which are left for the statistics to scale. `low` and
+    `high` are the declared bounds, in the row's units.
     """
 
     binary = False
+    centre, scaled = 0.0, False
 
-    def __init__(self, space: spaces.Space, scale_by_bounds: bool = False) -> None:
-        self.space, self.leaves = space, leaves(space)
+    def __init__(self, space: spaces.Space, readings: Sequence[Reading]) -> None:
+        self.space, self._leaves = space, leaves(space)
         self.shape: tuple[int, ...] = (spaces.flatdim(space),)
         # Rows of zeros and ones are stored as bytes.
-        has_numbers = any(isinstance(leaf, spaces.Box) for leaf in self.leaves)
+        has_numbers = any(isinstance(leaf, spaces.Box) for leaf in self._leaves)
         self.dtype = np.dtype(np.float32 if has_numbers else np.uint8)
-        low, high, self.numeric = map(np.concatenate, zip(*map(_columns, self.leaves), strict=True))
-        self._bounded = (low > -_UNBOUNDED) & (low < high) & (high < _UNBOUNDED)
-        self.low, self.high = low, high
-        self.centre, self.gain = np.zeros(self.shape, np.float32), np.ones(self.shape, np.float32)
-        self.scaled = scale_by_bounds and bool(self._bounded.any())
-        if self.scaled:
-            low, high = low[self._bounded], high[self._bounded]
-            self.centre[self._bounded] = (high + low) / 2
-            self.gain[self._bounded] = 2 / (high - low)
-            self.numeric &= ~self._bounded
+        columns = zip(*map(_columns, self._leaves, readings), strict=True)
+        low, high, self.numeric, self.origin, gain = map(np.concatenate, columns)
+        self.gain = gain.astype(np.float32)
+        self.converts = bool(self.origin.any() or (gain != 1).any())
+        self.low, self.high = (low - self.origin) * gain, (high - self.origin) * gain
 
     def encode(self, obs: Any) -> np.ndarray:
-        if len(self.leaves) == 1 and self.leaves[0] is self.space:
-            row = _row(self.leaves[0], obs, self.dtype)
+        dtype = np.dtype(float) if self.converts else self.dtype
+        if self._leaves[0] is self.space:
+            row = _row(self._leaves[0], obs, dtype)
         else:
-            pairs = zip(self.leaves, leaf_values(self.space, obs), strict=True)
-            row = np.concatenate([_row(leaf, value, self.dtype) for leaf, value in pairs])
-        return (row - self.centre) * self.gain if self.scaled else row
+            pairs = zip(self._leaves, leaf_values(self.space, obs), strict=True)
+            row = np.concatenate([_row(leaf, value, dtype) for leaf, value in pairs])
+        return (row - self.origin).astype(np.float32) * self.gain if self.converts else row
 
     def rows(self, stored: np.ndarray) -> np.ndarray:
         """Of a batch of stored observations, the columns that `numeric` describes."""
@@ -63,32 +51,27 @@ class VectorObservations:
 class ImageObservations:
     """Puts channels first, merging a stack of colour frames into one axis, and keeps bytes.
 
-    A `binary` image consists of switches.
+    A `binary` image consists of switches. The network multiplies by `gain`.
     """
 
     numeric = np.zeros(0, bool)
-    scaled = False
 
-    def __init__(self, space: spaces.Box | spaces.MultiBinary) -> None:
-        self.space = space
+    def __init__(self, space: Any, reading: Reading) -> None:
+        self.space, self.channels_last = space, reading.channels_last
+        self.origin, self.gain = reading.origin, reading.gain
         shape = space.shape
-        self.channels_last = len(shape) > 2 and _channels_last(*shape[-3:])
         height, width = shape[-3:-1] if self.channels_last else shape[-2:]
         self.shape: tuple[int, ...] = (math.prod(shape) // (height * width), height, width)
-        bounds = spaces.flatten_space(space)
-        assert isinstance(bounds, spaces.Box)
-        low, high = float(bounds.low.min()), float(bounds.high.max())
-        fits_bytes = (
-            bounds.dtype is not None and bounds.dtype.kind != "f" and 0 <= low <= high <= 255
-        )
+        low, high = bounds(space)
+        fits_bytes = low.dtype.kind != "f" and low.min() >= 0 and high.max() <= 255
         self.dtype = np.dtype(np.uint8 if fits_bytes else np.float32)
         self.binary = space.dtype == bool or isinstance(space, spaces.MultiBinary)
-        self.gain = 1.0 / high if 1.0 < high < _UNBOUNDED else 1.0
 
     def encode(self, obs: Any) -> np.ndarray:
         image = numbers(self.space, obs)
         if self.dtype != np.uint8:
             _check_finite(image)
+            image = image - self.origin if self.origin else image
         elif image.dtype not in (np.uint8, bool) and not 0 <= image.min() <= image.max() <= 255:
             raise Mismatch(self.space, obs)
         if self.channels_last:
@@ -102,17 +85,15 @@ class MixedObservations:
     dtype = np.dtype(np.uint8)
     binary = False
 
-    def __init__(self, space: spaces.Space, scale_by_bounds: bool = False) -> None:
-        self.space, parts = space, leaves(space)
-        self.is_image = [is_image(leaf) for leaf in parts]
-        images, rest = self.apart(parts)
-        self.images = [ImageObservations(leaf) for leaf in images]
-        self.rest = [VectorObservations(spaces.Tuple(rest), scale_by_bounds)] if rest else []
+    def __init__(self, space: spaces.Space, readings: Sequence[Reading]) -> None:
+        self.space, self._is_image = space, [reading.image for reading in readings]
+        (images, rest), (of_images, of_rest) = self.apart(leaves(space)), self.apart(readings)
+        self.images = list(map(ImageObservations, images, of_images))
+        self.rest = [VectorObservations(spaces.Tuple(rest), of_rest)] if rest else []
         self.parts: Sequence[ImageObservations | VectorObservations] = [*self.images, *self.rest]
         self.sizes = [math.prod(part.shape) * part.dtype.itemsize for part in self.parts]
         self.shape: tuple[int, ...] = (1, sum(self.sizes))  # One frame, so that it is stored once.
         self.numeric = self.rest[0].numeric if rest else np.zeros(0, bool)
-        self.scaled = any(part.scaled for part in self.rest)
 
     def encode(self, obs: Any) -> np.ndarray:
         images, rest = self.apart(leaf_values(self.space, obs))
@@ -127,22 +108,24 @@ class MixedObservations:
 
     def apart(self, per_leaf: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         """What belongs to the images, and what to the rest."""
-        pairs = list(zip(per_leaf, self.is_image, strict=True))
+        pairs = list(zip(per_leaf, self._is_image, strict=True))
         return [item for item, own in pairs if own], [item for item, own in pairs if not own]
 
 
 Observations = VectorObservations | ImageObservations | MixedObservations
 
 
-def observations_for(
-    space: spaces.Space, scale_by_bounds: bool = False, nested_images: bool = False
-) -> Observations:
-    if is_image(space):
-        assert isinstance(space, spaces.Box | spaces.MultiBinary)
-        return ImageObservations(space)
-    if nested_images and any(map(is_image, leaves(space))):
-        return MixedObservations(space, scale_by_bounds)
-    return VectorObservations(space, scale_by_bounds)
+def observations_for(space: spaces.Space, readings: Sequence[Reading] = ()) -> Observations:
+    readings = readings or decide(space)
+    if not any(reading.image for reading in readings):
+        return VectorObservations(space, readings)
+    if space.shape is None:
+        return MixedObservations(space, readings)
+    return ImageObservations(space, readings[0])
+
+
+def is_image(space: spaces.Space) -> bool:
+    return decide(space)[0].image
 
 
 def _row(leaf: Leaf, value: Any, dtype: np.dtype) -> np.ndarray:
@@ -164,22 +147,18 @@ def _row(leaf: Leaf, value: Any, dtype: np.dtype) -> np.ndarray:
     return row
 
 
-def _columns(leaf: Leaf) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each column's declared bounds, and whether it is a measurement rather than a switch."""
+def _columns(leaf: Leaf, reading: Reading) -> tuple[np.ndarray, ...]:
+    """Each column's bounds, whether the statistics are to scale it, its origin and its gain."""
     size = spaces.flatdim(leaf)
-    if not isinstance(leaf, spaces.Box):
-        return np.full(size, -np.inf), np.full(size, np.inf), np.zeros(size, bool)
-    low, high = leaf.low.ravel().astype(float), leaf.high.ravel().astype(float)
-    return low, high, (leaf.low.dtype.kind == "f") | (low != 0) | (high != 1)
+    origin, gain = np.full(size, reading.origin, float), np.full(size, reading.gain, float)
+    low, high, numeric = np.full(size, -np.inf), np.full(size, np.inf), np.zeros(size, bool)
+    if isinstance(leaf, spaces.Box):
+        low, high = leaf.low.ravel().astype(float), leaf.high.ravel().astype(float)
+        is_switch = (leaf.low.dtype.kind != "f") & (low == 0) & (high == 1)
+        numeric = ~is_switch & (gain == 0)
+    return low, high, numeric, origin, np.where(gain == 0, 1, gain)
 
 
 def _check_finite(array: np.ndarray) -> None:
     if not np.isfinite(array).all():
         raise NonFiniteError("the environment gave a non-finite observation")
-
-
-def _channels_last(first: int, middle: int, last: int) -> bool:
-    """Two equal sides are the picture. Failing that, the shorter end holds the channels."""
-    if (first == middle) != (middle == last):
-        return first == middle
-    return last <= first

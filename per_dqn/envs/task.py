@@ -1,22 +1,144 @@
 """What an agent knows of an environment."""
 
-from dataclasses import dataclass
+import copy
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from gymnasium import Space
+import numpy as np
+from gymnasium import Space, spaces
 
-from per_dqn.config import Settings
-from per_dqn.envs.actions import Actions, actions_for
-from per_dqn.envs.observations import Observations, observations_for
+from per_dqn.envs import masks
+from per_dqn.envs.actions import actions_for
+from per_dqn.envs.observations import ImageObservations, observations_for
+from per_dqn.envs.reading import Reading, decide
+from per_dqn.envs.spaces import describe, difference, named_leaves, rebuild, unbatched
+from per_dqn.errors import EnvError, SettingsError
+
+if TYPE_CHECKING:
+    from per_dqn.config import Settings
 
 
-@dataclass(frozen=True)
 class Task:
-    observations: Observations
-    actions: Actions
-    masked: bool = False
+    """How observations are stored, how actions are numbered, and whether masks are obeyed.
+
+    Without `readings`, the spaces alone decide what is an image. `padded` says that one observation
+    comes with an extra axis of length 1, and so looks like a batch.
+    """
+
+    def __init__(
+        self,
+        observation_space: Space,
+        action_space: Space,
+        masked: bool = False,
+        readings: Sequence[Reading] = (),
+        padded: bool = False,
+    ) -> None:
+        self.readings = readings or decide(observation_space)
+        self.observations = observations_for(observation_space, self.readings)
+        self.actions = actions_for(action_space)
+        self.masked, self.padded = masked, padded
+        self._refuses_masks = False
 
     @classmethod
-    def of(cls, settings: Settings, observed: Space, acted: Space) -> "Task":
-        options = settings.preprocess
-        observations = observations_for(observed, options.scale_by_bounds, options.nested_images)
-        return cls(observations, actions_for(acted), settings.action_mask)
+    def of(
+        cls,
+        settings: "Settings",
+        observed: Space,
+        acted: Space,
+        first: tuple[Any, Mapping[str, Any]] | None = None,
+        stored: Mapping[str, Any] | None = None,
+    ) -> "Task":
+        """A run's task. `first` is what its first reset gave, and `stored` an earlier `describe()`.
+
+        Weights mean something only for the inputs that they were learned on, so `stored` wins.
+        """
+        obs, info = first or (None, {})
+        if stored:
+            task = cls.rebuild(stored).on(observed, acted)
+        else:
+            options, centred = settings.preprocess, settings.normalize.observations
+            readings = decide(observed, obs, options.image, options.frame_stack, centred)
+            padded = obs is not None and unbatched(observed, obs) is not None
+            task = cls(observed, acted, readings=readings, padded=padded)
+        task.masked = bool(settings.action_mask)
+        if settings.action_mask is None and task.actions.kind == "discrete":
+            task.masked = info.get(masks.MASK) is not None or masks.in_observations(observed)
+            task._refuses_masks = first is not None and not task.masked
+        return task
+
+    @classmethod
+    def rebuild(cls, data: Mapping[str, Any]) -> "Task":
+        observed, acted = rebuild(data["observation_space"]), rebuild(data["action_space"])
+        readings = [Reading(**each) for each in data["readings"]]
+        return cls(observed, acted, data["masked"], readings, data["padded"])
+
+    def describe(self) -> dict[str, Any]:
+        """In JSON's types."""
+        return {
+            "observation_space": describe(self.observations.space),
+            "action_space": describe(self.actions.space),
+            "masked": self.masked,
+            "readings": [reading._asdict() for reading in self.readings],
+            "padded": self.padded,
+        }
+
+    def on(self, observed: Space, acted: Space) -> "Task":
+        """This task for an environment with these spaces, if they mean what its own do."""
+        pairs = {"observation": (self.observations, observed), "action": (self.actions, acted)}
+        for role, (own, space) in pairs.items():
+            if found := difference(own.space, space, bounds_count=role == "action"):
+                raise SettingsError(
+                    f"the policy's {role} space is {found}; give the environment the spaces "
+                    "that the policy was trained on, or train a new one"
+                )
+        task = copy.copy(self)
+        task.actions = actions_for(acted)  # Its type may be another.
+        return task
+
+    def legal(self, info: Mapping[str, Any], terminated: bool) -> np.ndarray | None:
+        """One new boolean for each action, in the state that `info` came with."""
+        if not self.masked:
+            if self._refuses_masks and info.get(masks.MASK) is not None:
+                raise EnvError(
+                    "the environment gives an action mask now, but its first reset gave none; "
+                    "give one with every state, or set action_mask=false"
+                )
+            return None
+        actions: Any = self.actions
+        if terminated:  # Nothing is bootstrapped from here, so its mask may be anything.
+            return np.zeros(actions.size, bool)
+        if (mask := info.get(masks.MASK)) is None:
+            raise EnvError(
+                f"this run obeys masks, but the environment has no mask in {masks.PLACES}"
+            )
+        try:
+            legal = actions.legal(mask)
+        except ValueError as error:
+            raise EnvError(f"{error}. action_mask=false ignores masks") from None
+        if not legal[legal.argmax()]:
+            raise EnvError("the action mask leaves no legal action in a state that is not terminal")
+        return legal
+
+    def summary(self) -> list[str]:
+        """How each part is read, in words."""
+        parts = zip(named_leaves(self.observations.space), self.readings, strict=True)
+        words = [f"{name} {_in_words(leaf, reading)}".strip() for (name, leaf), reading in parts]
+        lines = [f"Observation: {'; '.join(words)}"]
+        if self.masked:
+            lines.append("Actions: only those that the environment's mask allows")
+        return lines
+
+
+def _in_words(leaf: Any, reading: Reading) -> str:
+    if reading.image:
+        channels, height, width = ImageObservations(leaf, reading).shape
+        return f"as an image of {height}x{width}, with {_counted(channels, 'channel')}"
+    size = spaces.flatdim(leaf)
+    if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+        return f"as categories, with {_counted(size, 'value')} in all"
+    flat = ", not as an image (see preprocess.image)" if len(leaf.shape) > 1 else ""
+    return f"as a row of {_counted(size, 'number')}{flat}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

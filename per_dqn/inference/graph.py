@@ -27,7 +27,7 @@ def encoder(observations: Observations) -> nn.Module:
 class _EncodeVector(nn.Module):
     """`VectorObservations.encode` for a batch of tensors."""
 
-    centre: Tensor
+    origin: Tensor
     gain: Tensor
     column: Tensor
     category: Tensor
@@ -35,9 +35,9 @@ class _EncodeVector(nn.Module):
     def __init__(self, observations: Any) -> None:
         super().__init__()
         assert isinstance(observations, VectorObservations)
-        space, self._scaled = observations.space, observations.scaled
+        space, self._converts = observations.space, observations.converts
         self._one_hot = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-        self.register_buffer("centre", torch.tensor(observations.centre))
+        self.register_buffer("origin", torch.tensor(observations.origin))
         self.register_buffer("gain", torch.tensor(observations.gain))
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
@@ -50,7 +50,7 @@ class _EncodeVector(nn.Module):
         rows = obs.unsqueeze(-1).flatten(1)
         if self._one_hot:
             rows = rows.long().index_select(1, self.column) == self.category
-        return (rows.float() - self.centre) * self.gain if self._scaled else rows.float()
+        return (rows.double() - self.origin).float() * self.gain if self._converts else rows.float()
 
 
 class _EncodeImage(nn.Module):
@@ -59,9 +59,10 @@ class _EncodeImage(nn.Module):
     def __init__(self, observations: Any) -> None:
         super().__init__()
         self._shape, self._channels_last = observations.shape, observations.channels_last
+        self._origin = observations.origin
 
     def forward(self, obs: Tensor) -> Tensor:
-        images = obs.float()
+        images = (obs.double() - self._origin if self._origin else obs).float()
         return (images.movedim(-1, -3) if self._channels_last else images).reshape(-1, *self._shape)
 
 
@@ -90,6 +91,7 @@ class Decode(nn.Module):
     def __init__(self, actions: Actions) -> None:
         super().__init__()
         self._actions = actions
+        self._dtype = torch.from_numpy(np.zeros(0, actions.space.dtype)).dtype
         if isinstance(actions, ProductActions):
             self.register_buffer("table", torch.tensor(actions.table))
         elif isinstance(actions, ContinuousActions):
@@ -100,7 +102,7 @@ class Decode(nn.Module):
         if isinstance(self._actions, ProductActions):
             return self.table.index_select(0, action)
         if not isinstance(self._actions, ContinuousActions):
-            return action + self._actions.start
+            return (action + self._actions.start).to(self._dtype)
         centre, reach, low, high = self.bounds.unbind()
         scaled = centre + reach * action.to(centre.dtype).reshape(-1, *centre.shape)
         return torch.minimum(torch.maximum(scaled, low), high)

@@ -1,7 +1,6 @@
 """A trained policy, apart from its run."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from per_dqn.agents.exploration import Masks
 from per_dqn.agents.learner import agent_class, load_weights
 from per_dqn.config import validate
 from per_dqn.envs import masks
-from per_dqn.envs.spaces import rebuild, unbatched
+from per_dqn.envs.spaces import rebuild, row_of, unbatched
 from per_dqn.envs.task import Task
 from per_dqn.errors import RunError, SettingsError
 from per_dqn.inference.graph import Decode, encoder
@@ -23,7 +22,13 @@ from per_dqn.networks.layers import set_noise
 from per_dqn.networks.scaling import Scaling
 from per_dqn.run.archive import read_archive
 from per_dqn.run.folder import RunFolder
+from per_dqn.run.migrate_task import stored_task
 from per_dqn.run.trust import no_imports_from
+
+_NEEDS_MASK = (
+    "this policy learned only the values of legal actions, so it needs the environment's mask: "
+    'policy.act(obs, mask=info["action_mask"]), or mask=env.action_masks()'
+)
 
 
 class Policy(nn.Module):
@@ -38,20 +43,26 @@ class Policy(nn.Module):
         super().__init__()
         self.task, self._stacked = task, stacked
         self.observation_space, self.action_space = task.observations.space, task.actions.space
-        self.encode, self._unpack = (
-            encoder(task.observations),
-            architecture.unpacker(task.observations),
-        )
+        self.encode = encoder(task.observations)
+        self._unpack = architecture.unpacker(task.observations)
         self.scaling, self.greedy = scaling, greedy
         self.decode = Decode(task.actions)
 
     def forward(self, obs: Tensor, mask: Tensor | None = None) -> Tensor:
+        if mask is None and self.task.masked:
+            raise ValueError(_NEEDS_MASK)
         legal = () if mask is None else (mask.bool(),)
         return self.decode(self.greedy(self.scaling.observations(self.encode(obs)), *legal))
 
-    def act(self, obs: Any, mask: Any = None) -> Any:
-        """An action for `env.step`, or an array of them. `mask` is 1 for each legal action."""
-        batch = unbatched(self.observation_space, obs)
+    def reset(self) -> None:
+        """Begin an episode. A policy without memory has nothing to forget."""
+
+    def act(self, obs: Any, mask: Any = None, *, reward: Any = None) -> Any:
+        """An action for `env.step`, or an array of them.
+
+        `mask` is 1 for each legal action. `reward` is the last one, for a policy with memory.
+        """
+        batch = self._batch(obs)
         singles = [obs] if batch is None else batch
         rows = [self.task.observations.encode(each) for each in singles]
         legal = self._legal(singles, [mask] if batch is None and mask is not None else mask)
@@ -63,7 +74,7 @@ class Policy(nn.Module):
         """Each action's discounted return, in the task's units: [actions] or [batch, actions]."""
         if not isinstance(self.greedy, GreedyQ):
             raise SettingsError("q_values is for DQN and Rainbow; this policy is an actor")
-        batch = unbatched(self.observation_space, obs)
+        batch = self._batch(obs)
         encode = self.task.observations.encode
         raw = self._unscaled([encode(each) for each in ([obs] if batch is None else batch)])
         learned = self.greedy.values(self.scaling.observations(raw))
@@ -77,6 +88,10 @@ class Policy(nn.Module):
         mask = () if legal is None else (torch.from_numpy(np.array(legal)).to(inputs.device),)
         return list(self.greedy(inputs, *mask).cpu().numpy())
 
+    def _batch(self, obs: Any) -> list[Any] | None:
+        batch = unbatched(self.observation_space, obs)
+        return None if self.task.padded and batch and len(batch) == 1 else batch
+
     def _unscaled(self, rows: Sequence[np.ndarray]) -> Tensor:
         stored = torch.from_numpy(np.array(rows)).to(next(self.parameters()).device)
         if not stored.isfinite().all():
@@ -85,15 +100,10 @@ class Policy(nn.Module):
 
     def _legal(self, observations: Sequence[Any], given: Any) -> Masks:
         if given is None and self.task.masked:
-            if masks.in_observations(self.observation_space):
-                given = [each[masks.MASK] for each in observations]
-                given = [stack[-1] for stack in given] if self._stacked else given
-            else:
-                warnings.warn(
-                    "this policy was trained with action_mask=true, and without mask= it may "
-                    "pick an illegal action",
-                    stacklevel=3,
-                )
+            if not masks.in_observations(self.observation_space):
+                raise ValueError(_NEEDS_MASK)
+            given = [each[masks.MASK] for each in observations]
+            given = [row_of(stack, -1) for stack in given] if self._stacked else given
         if given is None:
             return None
         actions: Any = self.task.actions
@@ -132,8 +142,14 @@ def load_policy(
         torch.random.fork_rng(devices=[]),
     ):
         settings = validate(stored["settings"])
-        observed, acted = rebuild(stored["observation_space"]), rebuild(stored["action_space"])
-        task = Task.of(settings, observed, acted)
+        if "task" in stored:
+            task = Task.rebuild(stored["task"])
+        else:
+            described = stored["observation_space"], stored["action_space"]
+            if "dtype" in str(described).replace("dtype=", ""):
+                task = Task.of(settings, *map(rebuild, described))
+            else:
+                task = Task.rebuild(stored_task(stored["settings"], *described))
         greedy = agent_class(settings).build_policy(settings, task)
         scaling = architecture.scaling(settings, task)
         load_weights(greedy, stored["weights"])

@@ -13,7 +13,7 @@ from processes import as_python, finish, fork
 
 from per_dqn.config.limits import check_yaml
 from per_dqn.envs.make import make_env
-from per_dqn.experiment import launch, memory
+from per_dqn.experiment import footprint, launch
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(40))
 DEEP_ALIASES = "a0: &a0 x\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}]\n" for i in range(99))
@@ -24,7 +24,7 @@ def refusal(*arguments, script="train.py"):
         resource = pytest.importorskip("resource")
         resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**30,) * 2)
         resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
-        memory.limit = lambda: 16 * 10**9
+        footprint.limit = lambda: 16 * 10**9
         as_python(ROOT / script, *arguments)
 
     if sys.platform != "linux":
@@ -89,7 +89,7 @@ def test_what_a_launcher_sends_with_each_job_does_not_grow_with_the_sweep():
 
 @pytest.mark.parametrize(
     ("line", "file"),
-    [("0::", "memory.max"), ("4:memory:", "memory.limit_in_bytes")],
+    [("0::", "memory.max"), ("4:memory:", "footprint.limit_in_bytes")],
     ids=["version 2", "version 1"],
 )
 def test_the_memory_limit_may_be_that_of_a_group_further_up(line, file):
@@ -99,14 +99,14 @@ def test_the_memory_limit_may_be_that_of_a_group_further_up(line, file):
     (job / "step_0").mkdir(parents=True)
     for folder, limit in (job / "step_0", "max"), (job, 4000), (job.parent, 9000):
         (folder / file).write_text(f"{limit}\n")
-    assert memory.limit(Path()) == 4000
+    assert footprint.limit(Path()) == 4000
 
 
 def test_declared_fields_count_towards_the_memory():
     job = "env=Taxi replay.capacity=1000 action_mask="
     without, masked = (settings_for(job + switch) for switch in ("false", "true"))
     with make_env(masked) as env:
-        assert memory.needed(masked, env) - memory.needed(without, env) >= 6 * 1000
+        assert footprint.needed(masked, env) - footprint.needed(without, env) >= 6 * 1000
 
 
 def test_runs_in_two_threads_are_repeatable():

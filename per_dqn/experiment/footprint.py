@@ -1,0 +1,141 @@
+"""What a run needs of the machine's memory, worked out before anything large is made."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import psutil
+from gymnasium import spaces
+
+from per_dqn.config import Settings
+from per_dqn.config.settings import BUILT_IN_NETWORK
+from per_dqn.envs.actions import actions_for
+from per_dqn.envs.observations import ImageObservations, MixedObservations, Observations
+from per_dqn.envs.spaces import leaves
+from per_dqn.envs.task import Task
+from per_dqn.errors import SettingsError
+from per_dqn.experiment.build import build_fields
+
+_SCHEME_BYTES = 80
+_WEIGHT_BYTES = 20  # Weights, target weights, gradients and Adam's two moments, in float32.
+_VALUE_BYTES = 16  # A layer's output and its gradient, for this state and the next.
+
+
+def checked_task(settings: Settings, env: gym.Env, first: Any = None, stored: Any = None) -> Task:
+    """`Task.of`, if it fits. Even describing a huge space takes gigabytes, so that comes second."""
+    inputs = spaces.flatdim(spaces.Tuple(leaves(env.observation_space)))
+    actions = actions_for(env.action_space).size
+    _check(_batch_needs(settings, inputs, actions))
+    task = Task.of(settings, env.observation_space, env.action_space, first, stored)
+    _check(_needs(settings, task))
+    return task
+
+
+def needed(settings: Settings, env: gym.Env) -> int:
+    """In bytes, beyond the interpreter and its libraries."""
+    task = Task.of(settings, env.observation_space, env.action_space)
+    return sum(_needs(settings, task).values())
+
+
+def limit(root: Path = Path("/")) -> int:
+    """A container or a scheduler may allow less than the machine has."""
+    return min([psutil.virtual_memory().total, *_group_limits(root)])
+
+
+def weight_count(widths: list[int]) -> int:
+    return sum(inputs * outputs for inputs, outputs in pairwise(widths))
+
+
+def _check(needs: dict[str, int]) -> None:
+    total, present = sum(needs.values()), limit()
+    if total > present:
+        cause = max(needs, key=needs.__getitem__)
+        raise SettingsError(
+            f"{cause} needs {needs[cause] / 1e9:,.1f} GB, and the run {total / 1e9:,.1f} GB in "
+            f"all, but it has {present / 1e9:,.1f} GB of memory here; lower it"
+        )
+
+
+def _needs(settings: Settings, task: Task) -> dict[str, int]:
+    """Under the setting to lower."""
+    observations, actions, network = task.observations, task.actions.size, settings.network
+    parts = observations.parts if isinstance(observations, MixedObservations) else [observations]
+    inputs = sum(math.prod(part.shape) for part in parts)
+    weights, activations, features = np.sum([_torso(part, network.conv) for part in parts], 0)
+    # Of a user's network only its two ends are known.
+    widths = [features, *network.hidden, _outputs(settings, actions)]
+    dense = weight_count(widths) if network.target == BUILT_IN_NETWORK else 0
+    convolutions = _WEIGHT_BYTES * weights + _VALUE_BYTES * settings.agent.batch_size * activations
+    needs = {
+        f"network.conv={network.conv}": convolutions,
+        f"network.hidden={network.hidden}, {_with(inputs, actions)},": _WEIGHT_BYTES * dense,
+        **_batch_needs(settings, inputs, actions),
+    }
+    if critics := getattr(settings.agent, "critics", 0):
+        hidden = _VALUE_BYTES * settings.agent.batch_size * sum(network.hidden)
+        needs[f"agent.critics={critics}"] = critics * (
+            convolutions + _WEIGHT_BYTES * dense + hidden
+        )
+    return {cause: int(size) for cause, size in needs.items()} | _replay_needs(settings, task)
+
+
+def _torso(part: Observations, conv: Sequence[Sequence[int]] | None) -> tuple[float, float, float]:
+    """The weights of a part's convolutions, their values for one row, and their last outputs."""
+    if not isinstance(part, ImageObservations):
+        return 0.0, 0.0, part.shape[0]
+    channels, height, width = part.shape
+    if conv is None:  # Ours are small, and leave about one feature for each pixel of a large image.
+        return 0.0, 0.0, height * width
+    weights = values = 0.0
+    for outputs, kernel, stride in conv:
+        height, width = (max((side - kernel) // stride + 1, 0) for side in (height, width))
+        weights += channels * outputs * kernel**2 * bool(height * width)
+        values += outputs * height * width
+        channels = outputs
+    return weights, values, float(channels * height * width)
+
+
+def _batch_needs(settings: Settings, inputs: int, actions: int) -> dict[str, int]:
+    size = settings.agent.batch_size
+    values = inputs + sum(settings.network.hidden) + _outputs(settings, actions)
+    return {f"agent.batch_size={size}, {_with(inputs, actions)},": _VALUE_BYTES * size * values}
+
+
+def _outputs(settings: Settings, actions: int) -> int:
+    agent: Any = settings.agent
+    return actions * (agent.atoms if getattr(agent, "categorical", False) else 1)
+
+
+def _with(inputs: int, actions: int) -> str:
+    return f"with {inputs:,} inputs and {actions:,} actions"
+
+
+def _replay_needs(settings: Settings, task: Task) -> dict[str, int]:
+    observations, capacity = task.observations, settings.replay.capacity
+    obs_bytes = math.prod(observations.shape) * observations.dtype.itemsize
+    if observations.binary:
+        obs_bytes = 2 * obs_bytes // 8
+    elif isinstance(observations, ImageObservations):  # One new frame, and references to the rest.
+        obs_bytes = obs_bytes // settings.preprocess.frame_stack + 16 * observations.shape[0]
+    elif not isinstance(observations, MixedObservations):
+        obs_bytes *= 2
+    fields = build_fields(settings, task)
+    extras = sum(math.prod(field.shape) * np.dtype(field.dtype).itemsize for field in fields)
+    item_bytes = obs_bytes + task.actions.blank.nbytes + extras + 8 + _SCHEME_BYTES
+    return {f"replay.capacity={capacity}": capacity * item_bytes}
+
+
+def _group_limits(root: Path) -> Iterator[int]:
+    """Those of this process's control groups, and of every group above them."""
+    with contextlib.suppress(OSError):  # Only Linux has them.
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            name, group = "memory.limit_in_bytes" if controllers else "memory.max", Path(path[1:])
+            for level in (group, *group.parents) if controllers in ("", "memory") else ():
+                with contextlib.suppress(OSError, ValueError):  # No limit is written as "max".
+                    yield int((root / "sys/fs/cgroup" / controllers / level / name).read_text())
