@@ -1,0 +1,200 @@
+"""The global random generators: those of `random`, `np.random` and torch.
+
+torch counts only where it has been imported, so that workers and the buffer can do without it.
+"""
+
+import contextlib
+import pickle
+import random
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+_CALLS_TO_WATCH = 500
+
+
+class _Global:
+    """One library's global generator, and a spare state that can be swapped with its own."""
+
+    def __init__(self) -> None:
+        self._spare = self.get()
+
+    def get(self) -> Any:
+        raise NotImplementedError
+
+    def set(self, state: Any) -> None:
+        raise NotImplementedError
+
+    def seed(self, seed: int) -> None:
+        raise NotImplementedError
+
+    def swap(self) -> None:
+        spare, self._spare = self._spare, self.get()
+        self.set(spare)
+
+
+class _Python(_Global):
+    def get(self) -> Any:
+        return random.getstate()
+
+    def set(self, state: Any) -> None:
+        version, words, gaussian = state
+        random.setstate((version, tuple(words), gaussian))
+
+    def seed(self, seed: int) -> None:
+        random.seed(seed)
+
+
+class _NumPy(_Global):
+    def __init__(self) -> None:
+        self._spare = np.random.MT19937(0)
+
+    def get(self) -> Any:
+        return np.random.get_state(legacy=False)
+
+    def set(self, state: Any) -> None:
+        np.random.set_state(state)
+
+    def seed(self, seed: int) -> None:
+        np.random.seed([seed, 1])  # Or it would draw the same bits as one of the others.
+
+    def swap(self) -> None:  # A hundred times faster than copying its state.
+        spare, self._spare = self._spare, np.random.get_bit_generator()
+        np.random.set_bit_generator(spare)
+
+
+class _Torch(_Global):
+    def get(self) -> Any:
+        return sys.modules["torch"].get_rng_state().numpy()
+
+    def set(self, state: Any) -> None:
+        torch = sys.modules["torch"]
+        torch.set_rng_state(torch.as_tensor(state, device="cpu"))
+
+    def seed(self, seed: int) -> None:
+        sys.modules["torch"].default_generator.manual_seed(seed)  # Not `manual_seed`: all GPUs.
+
+
+class _Accelerator(_Global):
+    def __init__(self, device: Any) -> None:
+        self._device, self._module = device, sys.modules["torch"].get_device_module(device)
+
+    def get(self) -> Any:
+        return self._module.get_rng_state(self._device).numpy()
+
+    def set(self, state: Any) -> None:
+        state = sys.modules["torch"].as_tensor(state, device="cpu")
+        self._module.set_rng_state(state, self._device)
+
+    def seed(self, seed: int) -> None:
+        self.set(sys.modules["torch"].Generator(self._device).manual_seed(seed).get_state())
+
+
+def _globals(device: Any = None) -> dict[str, _Global]:
+    found = {"python": _Python(), "numpy": _NumPy()}
+    if "torch" in sys.modules:
+        found["torch"] = _Torch()
+    if device is not None and device.type in ("cuda", "mps"):
+        found[device.type] = _Accelerator(device)
+    return found
+
+
+def state_dict(device: Any = None) -> dict[str, Any]:
+    """With the generator of `device`, if that has one of its own."""
+    return {name: generator.get() for name, generator in _globals(device).items()}
+
+
+def load_state_dict(state: Mapping[str, Any], device: Any = None) -> None:
+    """A run may go on on another device, whose generator then stays as it was seeded."""
+    for name, generator in _globals(device).items():
+        if name in state:
+            generator.set(state[name])
+
+
+@contextlib.contextmanager
+def kept(device: Any = None) -> Iterator[None]:
+    """What is drawn or seeded inside leaves no trace."""
+    state, bit_generator = state_dict(device), np.random.get_bit_generator()
+    try:
+        yield
+    finally:
+        np.random.set_bit_generator(bit_generator)
+        load_state_dict(state, device)
+
+
+@contextlib.contextmanager
+def seeded(seed: int, device: Any = None) -> Iterator[None]:
+    """The generators start from `seed`, and afterwards go on from where they were."""
+    with kept(device):
+        np.random.set_bit_generator(np.random.MT19937(0))  # The caller may have chosen another.
+        for generator in _globals(device).values():
+            generator.seed(seed)
+        yield
+
+
+class OwnGenerators:
+    """Gives one environment its own state of each global generator, seeded with each episode.
+
+    So an episode that draws from them can be repeated, whatever else draws in between. Swapping
+    takes time, so after its first calls an environment keeps only those that it has drawn from.
+    """
+
+    def __init__(self, calls_to_watch: float = _CALLS_TO_WATCH) -> None:
+        self._calls_to_watch = calls_to_watch
+        self._own = _globals()
+        self._unused: dict[str, bytes | None] = dict.fromkeys(self._own)  # Their seeded states.
+
+    @property
+    def needed(self) -> bool:
+        return bool(self._own)
+
+    def reset(self, reset: Callable[..., Any], seed: int) -> Any:
+        def seeded_reset() -> Any:
+            self._note_draws()
+            for generator in self._own.values():
+                generator.seed(seed)
+            self._unused = {name: pickle.dumps(self._own[name].get()) for name in self._unused}
+            return reset(seed=seed)
+
+        return self.call(seeded_reset)
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        result = self._swapped(function, *arguments)
+        self._calls_to_watch -= 1
+        if self._calls_to_watch == 0:
+            self._swapped(self._note_draws)
+            self._drop_unused()
+        return result
+
+    def state_dict(self) -> dict[str, Any]:
+        self._swapped(self._note_draws)
+        used = [name for name in self._own if name not in self._unused]
+        return {"calls_to_watch": max(self._calls_to_watch, 0), "used": used}
+
+    def load_state_dict(self, state: Mapping[str, Any], replayed_calls: int) -> None:
+        """The states themselves come back as the episode is replayed."""
+        self._own = _globals()
+        self._unused = dict.fromkeys(self._own.keys() - state["used"])
+        self._calls_to_watch = state["calls_to_watch"] and state["calls_to_watch"] + replayed_calls
+        if not self._calls_to_watch:
+            self._drop_unused()
+
+    def _swapped(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        for generator in self._own.values():
+            generator.swap()
+        try:
+            return function(*arguments)
+        finally:
+            for generator in self._own.values():
+                generator.swap()
+
+    def _note_draws(self) -> None:
+        for name, state in list(self._unused.items()):
+            if state and state != pickle.dumps(self._own[name].get()):
+                del self._unused[name]
+
+    def _drop_unused(self) -> None:
+        self._own = {name: own for name, own in self._own.items() if name not in self._unused}
+        self._unused = {}
