@@ -1,7 +1,8 @@
 """Train on the task suite with only `steps` set, and score each last policy.
 
-A score of 0 is random play, and 1 is the task's reference policy. Gymnasium's classic tasks run
-under another id, so that no preset applies, and give their plain return.
+A score of 0 is random play, and 1 is the task's reference policy. The noisy tasks are scored from a
+simple rule to the optimum. Gymnasium's classic tasks run under another id, so that no preset
+applies, and give their plain return.
 """
 
 import argparse
@@ -16,7 +17,7 @@ import per_dqn
 from per_dqn.cli.common import command, count
 from per_dqn.errors import import_extra
 
-GROUPS = {"tuning": task_suite.TUNING, "held-out": task_suite.HELD_OUT, "classics": list(CLASSICS)}
+GROUPS = {**task_suite.GROUPS, "classics": list(CLASSICS)}
 
 
 def measure(name: str, seed: int, args: argparse.Namespace) -> float:
@@ -31,6 +32,7 @@ def measure(name: str, seed: int, args: argparse.Namespace) -> float:
     else:
         job = [f"env={name}-v0", f"steps={TASKS[name].steps}", "eval.episodes=1"]
         job += [f"+env_kwargs.units={units}"] * args.redraw
+        job += [f"+env_kwargs.glitches={seed}"] * args.glitches
     with tempfile.TemporaryDirectory() as folder:
         run = per_dqn.train(job, "eval.every=0", args.set, seed=seed, run_dir=folder, quiet=True)
         if name in CLASSICS:
@@ -51,20 +53,19 @@ def main() -> None:
     parser.add_argument("--seeds", type=count, default=3, help="how many")
     parser.add_argument("--first-seed", type=int, default=100)
     parser.add_argument("--redraw", action="store_true", help="draw new units from each seed")
+    parser.add_argument("--glitches", action="store_true", help="train with faulty instruments")
     parser.add_argument("--peer", action="store_true", help="train Stable-Baselines3 instead")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="overrides")
     args = parser.parse_args()
     names = [name for each in args.tasks for name in GROUPS.get(each, [each])]
-    if (args.redraw or args.peer) and CLASSICS.keys() & names:
-        parser.error("--redraw and --peer are for the suite's own tasks, not for the classics")
-    if args.peer and args.set:
-        parser.error("--set changes per-dqn's settings, which --peer does not read")
+    if (args.redraw or args.glitches or args.peer) and CLASSICS.keys() & names:
+        parser.error("--redraw, --glitches and --peer are for the suite's own tasks")
+    if args.peer and (args.set or args.glitches):
+        parser.error("--peer takes neither --set nor --glitches")
 
     means = {}
     for name in names:
-        scale = (
-            " (random {:.6g}, reference {:.6g})".format(*yardsticks(name)) if name in TASKS else ""
-        )
+        scale = " (from {:.6g} to {:.6g})".format(*yardsticks(name)) if name in TASKS else ""
         print(f"{name}{scale}:", end="", flush=True)
         scores = []
         for seed in range(args.first_seed, args.first_seed + args.seeds):

@@ -10,8 +10,10 @@ import gymnasium as gym
 
 from task_suite.continuous import Bakery, Cruise, Gantry, Mixer
 from task_suite.control import BallAndBeam, Drone, NoisyLane, NoisyPole, Thermostat
+from task_suite.glitches import Glitches
 from task_suite.goals import KeyAndExit, TwoRooms
 from task_suite.growth import Fishery, Workshop
+from task_suite.noisy import CallCentre, Dispatch, HomeBattery, PeakBattery, Perishables, Warehouse
 from task_suite.operations import Admission, Battery, Inventory, Maintenance
 from task_suite.stopping import HouseSale, PutOption
 from task_suite.task import Task
@@ -24,8 +26,14 @@ _TUNING: list[type[Task]] = [
 _HELD_OUT: list[type[Task]] = [
     *(Drone, NoisyLane, KeyAndExit, Admission, Maintenance, Workshop, PutOption, Cruise, Mixer),
 ]
-TUNING, HELD_OUT = ([task.__name__ for task in half] for half in (_TUNING, _HELD_OUT))
-TASKS = {task.__name__: task for task in _TUNING + _HELD_OUT}
+_HALVES: dict[str, list[type[Task]]] = {
+    "tuning": _TUNING,
+    "held-out": _HELD_OUT,
+    "noisy-tuning": [HomeBattery, Warehouse, Dispatch],
+    "noisy-held-out": [PeakBattery, Perishables, CallCentre],
+}
+GROUPS = {group: [task.__name__ for task in half] for group, half in _HALVES.items()}
+TASKS = {task.__name__: task for half in _HALVES.values() for task in half}
 CLASSICS = {  # With their steps.
     "CartPole-v1": 50_000,
     "Acrobot-v1": 100_000,
@@ -35,10 +43,11 @@ CLASSICS = {  # With their steps.
 }
 
 
-def make(name: str, units: int | None = None) -> gym.Env:
-    """The task in its own units, or in those that the seed `units` draws."""
+def make(name: str, units: int | None = None, glitches: int | None = None) -> gym.Env:
+    """The task as it is, or with the units or the glitches that these seeds draw."""
     task = TASKS[name]()
-    return task if units is None else RedrawnUnits(task, units, task.reward_size)
+    env = task if units is None else RedrawnUnits(task, units, task.reward_size)
+    return env if glitches is None else Glitches(env, glitches)
 
 
 for _name in TASKS:

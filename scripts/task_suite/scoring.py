@@ -1,4 +1,7 @@
-"""Scores on a scale where 0 is random play and 1 is the task's reference policy."""
+"""Scores on a scale where 1 is the task's reference policy.
+
+0 is the simple rule where a task has one, and random play elsewhere.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -6,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from task_suite import TASKS
+from task_suite import TASKS, tabulated
 from task_suite.task import Task
 from task_suite.units import RedrawnUnits
 
@@ -19,13 +22,26 @@ def score(name: str, act: Act, units: int | None = None) -> float:
     """`act` sees the task in `units`. Its return is counted in the task's own."""
     convert = np.asarray if units is None else RedrawnUnits(TASKS[name](), units).convert
     worst, best = yardsticks(name)
-    return (_mean_return(name, lambda _, obs: act(convert(obs))) - worst) / (best - worst)
+    task = TASKS[name]
+    if issubclass(task, tabulated.Tabulated):
+
+        def plan(clock: int, states: np.ndarray) -> np.ndarray:
+            return np.asarray(act(convert(tabulated.observations(task, clock, states))))
+
+        earned = tabulated.expected_return(task, plan)
+    else:
+        earned = _mean_return(name, lambda _, obs: act(convert(obs)))
+    return (earned - worst) / (best - worst)
 
 
 @functools.cache
 def yardsticks(name: str) -> tuple[float, float]:
-    """The mean returns of random play and of the reference, on the episodes that `score` plays."""
-    space = TASKS[name]().action_space
+    """The returns that score 0 and 1, on the episodes that `score` plays."""
+    task = TASKS[name]
+    if issubclass(task, tabulated.Tabulated):
+        rule, best = tabulated.rule_plan(task), tabulated.best_plan(task)
+        return tabulated.expected_return(task, rule), tabulated.expected_return(task, best)
+    space = task().action_space
     space.seed(0)
     return (
         _mean_return(name, lambda tasks, _: [space.sample() for _ in tasks]),
