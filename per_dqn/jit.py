@@ -96,6 +96,17 @@ def prefetch(_typing: Any, array: Any, offset: Any) -> Any:
     return numba.void(array, numba.int64), generate
 
 
+@intrinsic
+def copy_bytes(_typing: Any, target: Any, source: Any, count: Any) -> Any:
+    """Copy between two addresses. Nothing checks them."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        pointers = [builder.inttoptr(address, cgutils.voidptr_t) for address in args[:2]]
+        cgutils.raw_memcpy(builder, *pointers, args[2], 1)
+
+    return numba.void(numba.int64, numba.int64, numba.int64), generate
+
+
 def emit_prefetch(builder: Any, address: Any) -> None:
     flag = ir.IntType(32)
     prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from per_dqn.replay import LossAdjusted, Mixed, Proportional, Rank, Uniform
+from per_dqn.replay import LossAdjusted, Mixed, Proportional, Rank, Recency, Uniform
 
 # name: the scheme, and its twin's settings
 SCHEMES = {
@@ -16,6 +16,11 @@ SCHEMES = {
     "uniform": (Uniform(), {"alpha": 0.0}),
     "mixed": (Mixed(Proportional(1.0, 0.01), 0.2), {"alpha": 1.0, "eps": 0.01, "mix": 0.2}),
     "mixed_rank": (Mixed(Rank(0.7), 0.5), {"alpha": 0.7, "ranked": True, "mix": 0.5}),
+    "recency": (Recency(0.1), {"alpha": 0.0, "recent": 1.0, "halvings": 2}),
+    "mixed_recency": (
+        Mixed(Proportional(1.0, 0.01), 0.2, recent=0.3),
+        {"alpha": 1.0, "eps": 0.01, "mix": 0.2, "recent": 0.3},
+    ),
 }
 
 
@@ -28,6 +33,8 @@ class NaiveBuffer:
     floor: float = 0.0
     ranked: bool = False
     mix: float = 0.0
+    recent: float = 0.0
+    halvings: float = 10  # From the newest item to the oldest.
     added: int = 0
     priorities: dict = field(default_factory=dict)  # By id, before alpha.
 
@@ -50,4 +57,6 @@ class NaiveBuffer:
             order = sorted(priorities, key=lambda item: (-priorities[item], -item))
             priorities = {item: 1 / rank + self.eps for rank, item in enumerate(order, 1)}
         masses = np.array([priorities[item] for item in sorted(priorities)]) ** self.alpha
-        return self.mix / len(masses) + (1 - self.mix) * masses / masses.sum()
+        size, rest = len(masses), 1 - self.mix - self.recent
+        recency = 0.5 ** (self.halvings * np.arange(size)[::-1] / size)
+        return self.mix / size + self.recent * recency / sum(recency) + rest * masses / sum(masses)

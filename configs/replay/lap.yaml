@@ -8,6 +8,7 @@ replay:
   name: lap
   _target_: per_dqn.replay.LossAdjusted
   kappa: 1.0
+  relative: true
 
 agent:
   loss: huber

@@ -3,10 +3,10 @@
 from per_dqn.replay.batch import Batch
 from per_dqn.replay.buffer import PrioritizedReplayBuffer
 from per_dqn.replay.fields import Field
+from per_dqn.replay.frame_storage import FrameStorage
 from per_dqn.replay.reaper import ReaPER
-from per_dqn.replay.schemes import LossAdjusted, Mixed, Proportional, Rank, Scheme, Uniform
+from per_dqn.replay.schemes import LossAdjusted, Mixed, Proportional, Rank, Recency, Scheme, Uniform
 from per_dqn.replay.stages import Stage
-from per_dqn.replay.storage import FrameStorage
 
 __all__ = [
     "Batch",
@@ -18,6 +18,7 @@ __all__ = [
     "Proportional",
     "Rank",
     "ReaPER",
+    "Recency",
     "Scheme",
     "Stage",
     "Uniform",

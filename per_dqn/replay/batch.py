@@ -38,7 +38,7 @@ class _Columns(NamedTuple):
 
 
 class Batch(WithExtras, _Columns):  # type: ignore[misc]
-    """Fresh arrays, one row a draw. The target of a row is `reward + discount * V(next_obs)`."""
+    """Arrays with a row for each draw. The target of a row is `reward + discount * V(next_obs)`."""
 
 
 FIELDS = Batch._fields[:5]  # What every transition has.

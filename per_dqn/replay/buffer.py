@@ -8,14 +8,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from per_dqn.jit import kernel
+from per_dqn.jit import kernel, prefetch
 from per_dqn.replay import checks
 from per_dqn.replay.batch import FIELDS, Batch
-from per_dqn.replay.schemes import Proportional, Scheme, checked_scheme, fields_of
+from per_dqn.replay.schemes import (
+    BELOW_ONE,
+    LossAdjusted,
+    Proportional,
+    Scheme,
+    checked_scheme,
+    fields_of,
+)
 from per_dqn.replay.storage import Storage
 
-_BELOW_ONE = math.nextafter(1.0, 0.0)
 _BAD_ERROR, _BAD_ID = -1, -2
+_INT64 = np.dtype(np.int64)
 
 
 class PrioritizedReplayBuffer:
@@ -37,13 +44,14 @@ class PrioritizedReplayBuffer:
         update_every: int = 1,
     ) -> None:
         self.capacity = checks.count("capacity", capacity)
-        self.scheme = Proportional() if scheme is None else copy.deepcopy(checked_scheme(scheme))
-        self.scheme.allocate(self.capacity)
-        self._for_scheme = [field.name for field in fields_of(self.scheme)]
+        self._scheme = Proportional() if scheme is None else copy.deepcopy(checked_scheme(scheme))
+        self._scheme.allocate(self.capacity)
+        self._for_scheme = [field.name for field in fields_of(self._scheme)]
         self._storage = Storage() if storage is None else copy.deepcopy(storage)
         self._storage.allocate(self.capacity)
         self._rng = np.random.default_rng(seed)
-        self._added = 0
+        self._added = self._reported = 0  # The scheme hears of new items when it is next used.
+        self._draws = np.zeros(self.capacity, np.uint32)
         self._update_every = checks.count("update_every", update_every)
         self._held_back: list[tuple[np.ndarray, np.ndarray]] = []
 
@@ -54,6 +62,17 @@ class PrioritizedReplayBuffer:
     def added(self) -> int:
         """How many transitions were ever added, which is also the next id."""
         return self._added
+
+    @property
+    def scheme(self) -> Scheme:
+        self._report_new_items()
+        return self._scheme
+
+    @property
+    def floor(self) -> float | None:
+        """The Huber threshold that a relative LAP now asks for. None under any other scheme."""
+        scheme = getattr(self._scheme, "scheme", self._scheme)
+        return scheme.floor if isinstance(scheme, LossAdjusted) and scheme.relative else None
 
     def add(
         self,
@@ -76,8 +95,10 @@ class PrioritizedReplayBuffer:
         slot = item % self.capacity
         if self._for_scheme:
             checks.given(self._for_scheme, extras)
+        if not slot:
+            self._report_new_items()
         self._storage.put(slot, obs, action, reward, next_obs, discount, extras)
-        self._tell_scheme(np.array((slot,)))
+        self._draws[slot] = 0
         self._added = item + 1
         return item
 
@@ -108,36 +129,47 @@ class PrioritizedReplayBuffer:
             return ids
         checks.given(self._for_scheme, extras)
         self._storage.check(columns)
+        self._report_new_items()
         for start in range(0, count, self.capacity):
             lap = slice(start, start + self.capacity)
             slots = ids[lap] % self.capacity
             self._storage.put_many(slots, {name: rows[lap] for name, rows in columns.items()})
+            self._draws[slots] = 0
             self._tell_scheme(slots)
-        self._added += count
+        self._added = self._reported = self._added + count
         if first_errors is not None:
-            self.scheme.update(*first_errors)
+            self._scheme.update(*first_errors)
         return ids
 
-    def sample(self, batch_size: int, beta: float = 0.4) -> Batch:
-        """Draw once from each of `batch_size` equal slices of the total priority."""
-        size = min(self._added, self.capacity)
-        if not size:
+    def sample(self, batch_size: int, beta: float = 0.4, out: Batch | None = None) -> Batch:
+        """Draw once from each of `batch_size` equal slices of the total priority.
+
+        `out` is an earlier batch of this size, whose arrays are then filled in place of new ones.
+        """
+        added, capacity, scheme = self._added, self.capacity, self._scheme
+        if not added:
             raise ValueError("cannot sample: the buffer is empty")
         if type(batch_size) is not int or batch_size < 1:
             batch_size = checks.count("batch_size", batch_size)
         if not 0.0 <= beta <= 1.0:
             raise ValueError(f"beta must be within 0 to 1, got {beta}")
+        if out is None:
+            weights, ids = np.empty(batch_size, np.float32), np.empty(batch_size, np.int64)
+        else:
+            refill = self._storage.refiller(out, batch_size)
+            weights, ids = out[5], out[6]
+        self._report_new_items()
+        size = added if added < capacity else capacity
         points = self._rng.random(batch_size)
-        stratify(points)
-        slots = self.scheme.draw(points, size)
-        probabilities = self.scheme.probabilities(slots, size)
-        weights, ids = np.empty(batch_size, np.float32), np.empty(batch_size, np.int64)
-        if not weigh(slots, probabilities, float(beta), self._added, self.capacity, weights, ids):
+        _stratify(points)
+        slots = scheme.draw(points, size)
+        probabilities = scheme.probabilities(slots, size)
+        if not _weigh(slots, probabilities, float(beta), added, self._draws, weights, ids):
             raise ValueError(
-                f"{type(self.scheme).__name__} must draw one filled slot for each point, "
+                f"{type(scheme).__name__} must draw one filled slot for each point, "
                 "with a probability above 0"
             )
-        return self._storage.get(slots, weights, ids)
+        return self._storage.get(slots, weights, ids) if out is None else refill(slots)
 
     def get(self, ids: ArrayLike) -> Batch:
         """Copies of these items, with weights of 1. Nothing is drawn, and nothing changes."""
@@ -146,24 +178,32 @@ class PrioritizedReplayBuffer:
 
     def update_priorities(self, ids: ArrayLike, td_errors: ArrayLike) -> None:
         """Give sampled items their new TD errors: signed or absolute, never squared or weighted."""
-        if type(ids) is not np.ndarray or ids.dtype != np.int64 or ids.ndim != 1:
+        if type(ids) is not np.ndarray or ids.dtype is not _INT64 or ids.ndim != 1:
             ids = checks.ids(ids)
         slots, errors = self._resolve(ids, td_errors, self._added)
         if self._update_every > 1:
-            self._held_back.append((ids.copy(), checks.vector("td_errors", td_errors).copy()))
+            self._held_back.append((ids.copy(), checks.vector("td_errors", td_errors)))
             if len(self._held_back) < self._update_every:
                 return
             all_ids, all_errors = map(np.concatenate, zip(*self._held_back, strict=True))
             self._held_back = []
             slots, errors = self._resolve(all_ids, all_errors, self._added)
-        self.scheme.update(slots, errors)
+        self._report_new_items()
+        self._scheme.update(slots, errors)
+
+    def ids_since(self, first: int = 0) -> np.ndarray:
+        """The ids from `first` on whose items are still in the buffer, oldest first."""
+        return np.arange(max(first, self._added - len(self)), self._added)
 
     def probabilities(self, ids: ArrayLike | None = None) -> np.ndarray:
         """The chance that one draw picks each of `ids`; by default of all items, oldest first."""
-        ids = np.arange(self._added - len(self), self._added) if ids is None else self._held(ids)
-        if not len(ids):
-            return np.empty(0)
-        return self.scheme.probabilities(ids % self.capacity, len(self))
+        slots = self._held(self.ids_since() if ids is None else ids) % self.capacity
+        return self.scheme.probabilities(slots, len(self)) if len(slots) else np.empty(0)
+
+    def draws(self, ids: ArrayLike | None = None) -> np.ndarray:
+        """How often each of `ids` has been drawn; by default each item, oldest first."""
+        slots = self._held(self.ids_since() if ids is None else ids) % self.capacity
+        return self._draws[slots].astype(np.int64)
 
     def state_dict(self, snapshot: bool = False) -> dict[str, Any]:
         """Everything that later draws depend on.
@@ -176,6 +216,7 @@ class PrioritizedReplayBuffer:
             "added": self._added,
             "rng": self._rng.bit_generator.state,
             "scheme": self.scheme.state_dict(),
+            "draws": self._draws[: len(self)],
             "storage": self._storage.state_dict(len(self)),
             "held_back": [{"ids": ids, "errors": errors} for ids, errors in self._held_back],
         }
@@ -183,34 +224,43 @@ class PrioritizedReplayBuffer:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """A state that does not fit this buffer raises `ValueError`, and changes nothing."""
-        scheme, rng = copy.deepcopy((self.scheme, self._rng))
+        scheme, rng = copy.deepcopy((self._scheme, self._rng))
         storage = copy.copy(self._storage)
         with checks.fitting_state():
             checks.same("capacity", state["capacity"], self.capacity)
-            checks.same("classes", state.get("kinds", self._kinds()), self._kinds())
+            checks.same("classes", state.get("kinds") or self._kinds(), self._kinds())
             added = operator.index(state["added"])
             rng.bit_generator.state = state["rng"]
             scheme.allocate(self.capacity)
             scheme.load_state_dict(state["scheme"])
             checks.same("priorities", set(state["scheme"]), set(scheme.state_dict()))
             storage.allocate(self.capacity)
-            size = {"size": min(added, self.capacity)} if added else {}
-            storage.load_state_dict(state["storage"] | size)
+            size, draws = min(added, self.capacity), np.zeros_like(self._draws)
+            storage.load_state_dict(state["storage"], size)
+            draws[:size] = state.get("draws", 0)
             held_back = [(update["ids"], update["errors"]) for update in state["held_back"]]
-        self.scheme.allocate(self.capacity)  # The caller may hold on to this very object.
-        self.scheme.load_state_dict(state["scheme"])
+        self._scheme.allocate(self.capacity)  # The caller may hold on to this very object.
+        self._scheme.load_state_dict(state["scheme"])
         self._rng.bit_generator.state = state["rng"]
-        self._added, self._storage, self._held_back = added, storage, held_back
+        self._added = self._reported = added
+        self._storage, self._draws, self._held_back = storage, draws, held_back
 
     def _kinds(self) -> list[str]:
-        parts = self.scheme, getattr(self.scheme, "scheme", None), self._storage
+        parts = self._scheme, getattr(self._scheme, "scheme", None), self._storage
         return [type(part).__name__ for part in parts if part is not None]
+
+    def _report_new_items(self) -> None:
+        """`add` calls this whenever the ring wraps, so the new items' slots are in one piece."""
+        if count := self._added - self._reported:
+            first = self._reported % self.capacity
+            self._tell_scheme(np.arange(first, first + count))
+            self._reported = self._added
 
     def _tell_scheme(self, slots: np.ndarray) -> None:
         if not self._for_scheme:
-            return self.scheme.add(slots)
+            return self._scheme.add(slots)
         columns = self._storage.columns()
-        return self.scheme.add(slots, **{name: columns[name][slots] for name in self._for_scheme})
+        return self._scheme.add(slots, **{name: columns[name][slots] for name in self._for_scheme})
 
     def _held(self, ids: ArrayLike) -> np.ndarray:
         ids, oldest = checks.ids(ids), self._added - len(self)
@@ -222,15 +272,15 @@ class PrioritizedReplayBuffer:
         self, ids: np.ndarray, td_errors: Any, added: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """The slots and absolute errors of those ids that are still in the buffer."""
-        td_errors, count = checks.vector("td_errors", td_errors), len(ids)
-        if len(td_errors) != count:
-            raise ValueError(f"got {count} ids but {len(td_errors)} TD errors")
-        slots, errors = np.empty(count, np.int64), np.empty(count)
-        live = _keep_live(ids, td_errors, added, self.capacity, slots, errors)
+        errors, count = checks.vector("td_errors", td_errors), len(ids)
+        if len(errors) != count:
+            raise ValueError(f"got {count} ids but {len(errors)} TD errors")
+        slots = np.empty(count, np.int64)
+        live = _keep_live(ids, errors, added, self.capacity, slots)
         if live == count:
             return slots, errors
         if live == _BAD_ERROR:
-            bad = td_errors[~np.isfinite(td_errors)][0]
+            bad = errors[~np.isfinite(errors)][0]
             raise ValueError(f"TD errors must be finite, got {bad}; no priority was changed")
         if live == _BAD_ID:
             bad = ids[(ids < 0) | (ids >= added)][0]
@@ -239,27 +289,30 @@ class PrioritizedReplayBuffer:
 
 
 @kernel
-def stratify(points: np.ndarray) -> None:
+def _stratify(points: np.ndarray) -> None:
     for i in range(len(points)):
-        points[i] = min((i + points[i]) / len(points), _BELOW_ONE)
+        points[i] = min((i + points[i]) / len(points), BELOW_ONE)
 
 
 @kernel
-def weigh(
+def _weigh(
     slots: np.ndarray,
     probabilities: np.ndarray,
     beta: float,
     added: int,
-    capacity: int,
+    draws: np.ndarray,
     weights: np.ndarray,
     ids: np.ndarray,
 ) -> bool:
+    """Fill in the weights and ids of a valid draw, and count it."""
     if len(slots) != len(ids) or len(probabilities) != len(ids):
         return False
+    capacity = len(draws)
     head, rarest = added % capacity, math.inf
     for i, slot in enumerate(slots):
         if not (0 <= slot < min(added, capacity) and 0.0 < probabilities[i] < math.inf):
             return False
+        prefetch(draws, slot * draws.itemsize)
         ids[i] = added - head + slot - (capacity if slot >= head else 0)
         rarest = min(rarest, probabilities[i])
     for i, probability in enumerate(probabilities):
@@ -267,26 +320,27 @@ def weigh(
         ratio = rarest / probability
         # Single precision is twice as fast, and the weights have no more than that.
         weights[i] = np.float32(ratio) ** np.float32(beta) if ratio > 1e-30 else ratio**beta
+    for slot in slots:
+        draws[slot] += 1
     return True
 
 
 @kernel
 def _keep_live(
-    ids: np.ndarray,
-    td_errors: np.ndarray,
-    added: int,
-    capacity: int,
-    slots: np.ndarray,
-    errors: np.ndarray,
+    ids: np.ndarray, errors: np.ndarray, added: int, capacity: int, slots: np.ndarray
 ) -> int:
+    """Move the absolute errors of the live ids to the front, and return how many there are."""
     live, lap_start = 0, added - added % capacity
     for i, item in enumerate(ids):
-        if not math.isfinite(td_errors[i]):
+        if not math.isfinite(errors[i]):
             return _BAD_ERROR
         if not 0 <= item < added:
             return _BAD_ID
         if item >= added - capacity:
             slots[live] = item - lap_start + (capacity if item < lap_start else 0)
-            errors[live] = abs(td_errors[i])
+            errors[live] = abs(errors[i])
             live += 1
     return live
+
+
+stratify, weigh = _stratify, _weigh  # Imported by fused/step.py.

@@ -12,9 +12,10 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def vector(name: str, values: Any) -> np.ndarray:
+    """A float64 copy."""
     if type(values) is not np.ndarray and hasattr(values, "detach"):
         values = values.detach().double()  # A tensor may have a gradient, or half precision.
-    array = np.asarray(values, np.float64)
+    array = np.asarray(values).astype(np.float64)
     if array.ndim != 1:
         raise ValueError(f"{name} must be one-dimensional, got shape {array.shape}")
     return array

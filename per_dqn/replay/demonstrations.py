@@ -36,6 +36,11 @@ class DemonstrationBuffer(PrioritizedReplayBuffer):
             start = lap.stop
         return np.concatenate(ids)
 
+    def ids_since(self, first: int = 0) -> np.ndarray:
+        """Each lap gives a demonstration a new id. One that had any before `first` is left out."""
+        ids = super().ids_since(first)
+        return ids[ids % self.capacity >= min(self.kept, first)]
+
     def state_dict(self, *arguments: Any, **options: Any) -> dict[str, Any]:
         return super().state_dict(*arguments, **options) | {"kept": self.kept}
 
@@ -45,7 +50,7 @@ class DemonstrationBuffer(PrioritizedReplayBuffer):
 
     def _step_over(self) -> None:
         if self.kept and self._added % self.capacity == 0:
-            self._tell_scheme(np.arange(self.kept))
+            self._report_new_items()
             self._added += self.kept
 
     def _resolve(

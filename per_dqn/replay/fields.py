@@ -79,6 +79,15 @@ class EpisodeEnds(Field):
         return env.over
 
 
+class Provenance(Field):
+    """Where the transition began: the run's step, the episode, and the step within it."""
+
+    name, shape, dtype = "provenance", (3,), np.int64
+
+    def read(self, env: Any) -> Any:
+        return env.run_step, env.episode, env.length
+
+
 class Demo(Field):
     """Whether the transition is a demonstration."""
 

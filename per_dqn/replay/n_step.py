@@ -14,7 +14,10 @@ Sink = Callable[..., object]  # Called as the buffer's `add` is.
 
 class NStepWindow(Stage):
     def __init__(self, n: int, gamma: float, sink: Sink, fields: Sequence[Field] = ()) -> None:
-        self.n, self._gamma, self._sink, self._fields = n, gamma, sink, fields
+        self.n, self.gamma, self._sink = n, gamma, sink
+        self._fields = [(field.name, field.over, np.dtype(field.dtype)) for field in fields]
+        # Once the sink has seen a field's type, it takes a plain float, which is much quicker.
+        self._known_floats: set[str] = set()
         self._steps: list[Step] = []
         self._extras: dict[str, list[Any]] = {field.name: [] for field in fields}
 
@@ -22,8 +25,8 @@ class NStepWindow(Stage):
         self, obs: np.ndarray, action: Any, reward: float, next_obs: np.ndarray, **extras: Any
     ) -> None:
         self._hold(obs, action, reward, extras)
-        if len(self._steps) == self.n:
-            self._emit(next_obs, terminal=False)
+        while len(self._steps) >= self.n:
+            self._emit(next_obs, False)
 
     def finish(
         self,
@@ -52,15 +55,19 @@ class NStepWindow(Stage):
         terminal: bool,
     ) -> None:
         """Make one transition, from the first of these steps to `next_obs`."""
-        obs, action, total = steps[0]
-        discount = gamma = self._gamma
-        for _, _, reward in steps[1:]:
-            total += discount * reward
-            discount *= gamma
-        combined = {}
-        for field in self._fields:
-            combined[field.name] = np.asarray(field.over(extras[field.name], gamma), field.dtype)
-        self._sink(obs, action, total, next_obs, 0.0 if terminal else discount, **combined)
+        gamma, total, combined = self.gamma, 0.0, {}
+        for step in reversed(steps):
+            total = step[2] + gamma * total
+        for name, over, dtype in self._fields:
+            value = over(extras[name], gamma)
+            if type(value) is not float or name not in self._known_floats:
+                value = np.asarray(value, dtype)
+                if dtype.kind == "f":
+                    self._known_floats.add(name)
+            combined[name] = value
+        obs, action, _ = steps[0]
+        discount = 0.0 if terminal else gamma ** len(steps)
+        self._sink(obs, action, total, next_obs, discount, **combined)
 
     def state_dict(self) -> dict[str, Any]:
         extras = {name: np.array(values) for name, values in self._extras.items()}

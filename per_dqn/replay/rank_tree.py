@@ -10,6 +10,7 @@ import numpy as np
 from numba import int64, uint64
 
 from per_dqn.jit import kernel, prefetch, subroutine
+from per_dqn.replay.sum_tree import all_below
 
 _WIDTH = 32
 _FEWEST = 14  # Entries in any node but the root. This bounds the memory.
@@ -93,7 +94,7 @@ def _set(
     new_errors: np.ndarray,
 ) -> bool:
     tree = (nodes, sizes, meta)
-    if len(new_errors) != len(slots) or not _all_below(slots, min(meta[_ADDED], len(errors))):
+    if len(new_errors) != len(slots) or not all_below(slots, min(meta[_ADDED], len(errors))):
         return False
     for error in new_errors:
         if not error >= 0.0:  # A NaN has no place in the order.
@@ -114,7 +115,7 @@ def _set(
 def _select(
     nodes: np.ndarray, meta: np.ndarray, size: int, ranks: np.ndarray, found: np.ndarray
 ) -> bool:
-    if not _all_below(ranks, size):
+    if not all_below(ranks, size):
         return False
     for i in range(len(ranks)):
         found[i] = meta[_ROOT]
@@ -140,7 +141,7 @@ def _rank(
     slots: np.ndarray,
     ranks: np.ndarray,
 ) -> bool:
-    if not _all_below(slots, min(meta[_ADDED], len(errors))):
+    if not all_below(slots, min(meta[_ADDED], len(errors))):
         return False
     for slot in slots:
         prefetch(errors, slot * 8)
@@ -313,11 +314,3 @@ def _fetch(nodes: np.ndarray, node: int) -> None:
 def _id_in(slot: int, meta: np.ndarray, errors: np.ndarray) -> int:
     newest = meta[_ADDED] - 1
     return newest - (newest - slot) % len(errors)
-
-
-@subroutine
-def _all_below(indices: np.ndarray, limit: int) -> bool:
-    inside = True
-    for index in indices:
-        inside &= 0 <= index < limit
-    return inside

@@ -61,10 +61,10 @@ class ReaPER:
         self._stale.update(self._record[slots].tolist())
 
     def draw(self, points: np.ndarray, size: int) -> np.ndarray:
-        return self._fresh_masses().find(points)
+        return self._fresh_masses().find(points, size)
 
     def probabilities(self, slots: np.ndarray, size: int) -> np.ndarray:
-        return self._fresh_masses().shares(slots)
+        return self._fresh_masses().shares(slots, size)
 
     def state_dict(self) -> dict[str, Any]:
         links = {"next": self._next, "record": self._record, "first": self._first}

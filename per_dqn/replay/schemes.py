@@ -11,7 +11,10 @@ from per_dqn.replay.fields import Field
 from per_dqn.replay.rank_tree import RankTree
 from per_dqn.replay.sum_tree import SumTree
 
+BELOW_ONE = math.nextafter(1.0, 0.0)
 _MAX_MASS = 1e290  # Keeps the sum of any buffer finite.
+_MEAN_ERROR_RATE = 0.01  # How far each update moves LAP's running mean.
+_HALVINGS = 20  # Of a priority under `Recency`, from the newest item to the oldest.
 
 
 @runtime_checkable
@@ -25,7 +28,10 @@ class Scheme(Protocol):
         """Start empty, with room for `capacity` items."""
 
     def add(self, slots: np.ndarray) -> None:
-        """New items, whose errors are unknown, took these slots. Slots fill in ring order."""
+        """New items, whose errors are unknown, took these slots. Slots fill in ring order.
+
+        The buffer gathers its new items, and reports them before it next uses the scheme.
+        """
 
     def update(self, slots: np.ndarray, errors: np.ndarray) -> None:
         """Take finite absolute errors (float64). Where a slot repeats, its last error counts."""
@@ -79,26 +85,23 @@ class Proportional:
 
     def allocate(self, capacity: int) -> None:
         self._tree = SumTree(capacity)
+        # Priority 1, as far as the bounds allow: new items inherit it, so it must obey them.
+        first = min(max(1.0, self._floor), (self.clip or math.inf) + self.eps)
+        self._first_mass = first**self.alpha
 
     def add(self, slots: np.ndarray) -> None:
-        masses = np.empty(len(slots))
-        masses.fill(self._tree.largest or self._first_mass())
-        self._tree.set(slots, masses)
+        self._tree.set_to_largest(slots, self._first_mass)
 
     def update(self, slots: np.ndarray, errors: np.ndarray) -> None:
         masses = np.empty(len(errors))
-        fill_masses(errors, self._floor, self.clip or math.inf, self.eps, self.alpha, masses)
+        _fill_masses(errors, self._floor, self.clip or math.inf, self.eps, self.alpha, masses)
         self._tree.set(slots, masses)
 
     def draw(self, points: np.ndarray, size: int) -> np.ndarray:
-        if not self._tree.total:  # Every error is 0, and so is eps.
-            return Uniform().draw(points, size)
-        return self._tree.find(points)
+        return self._tree.find(points, size)
 
     def probabilities(self, slots: np.ndarray, size: int) -> np.ndarray:
-        return (
-            self._tree.shares(slots) if self._tree.total else Uniform().probabilities(slots, size)
-        )
+        return self._tree.shares(slots, size)
 
     def state_dict(self) -> dict[str, Any]:
         return {"masses": self._tree.masses}
@@ -106,20 +109,74 @@ class Proportional:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._tree.set(np.arange(len(state["masses"])), state["masses"])
 
-    def _first_mass(self) -> float:
-        """Priority 1, as far as the bounds allow: new items inherit it, so it must obey them."""
-        return float(min(max(1.0, self._floor), (self.clip or math.inf) + self.eps) ** self.alpha)
-
 
 class LossAdjusted(Proportional):
-    """LAP: the mass is `max(|error|, kappa) ** alpha`.
+    """LAP: the mass is `max(|error|, floor) ** alpha`.
 
-    Pair it with a Huber loss whose threshold is `kappa`, and sample with `beta=0`.
+    The floor is `kappa`, or if `relative`, `kappa` times the running mean of the errors. Pair it
+    with a Huber loss whose threshold is `floor`, and sample with `beta=0`.
     """
 
-    def __init__(self, alpha: float = 0.4, kappa: float = 1.0) -> None:
+    def __init__(self, alpha: float = 0.4, kappa: float = 1.0, relative: bool = False) -> None:
         super().__init__(alpha, eps=0.0)
-        self._floor = checks.positive("kappa", kappa)
+        self.kappa, self.relative = checks.positive("kappa", kappa), relative
+
+    @property
+    def floor(self) -> float:
+        return self._floor
+
+    def allocate(self, capacity: int) -> None:
+        self._floor, self._updates = self.kappa, 0
+        super().allocate(capacity)
+
+    def update(self, slots: np.ndarray, errors: np.ndarray) -> None:
+        if self.relative and (total := sum(errors.tolist())):  # Zeros alone have no scale.
+            self._updates += 1
+            rate = max(1 / self._updates, _MEAN_ERROR_RATE)
+            wanted = min(self.kappa * total / len(errors), checks.FLOAT32_MAX)
+            self._floor = (1 - rate) * self._floor + rate * wanted
+        super().update(slots, errors)
+
+    def state_dict(self) -> dict[str, Any]:
+        mean = {"floor": self._floor, "updates": self._updates} if self.relative else {}
+        return super().state_dict() | mean
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if self.relative:
+            self._floor, self._updates = state["floor"], state["updates"]
+
+
+class Recency(Uniform):
+    """Errors play no part: a priority halves for each twentieth of the items that is newer.
+
+    The mass is `priority ** alpha`. Sample with `beta=0`, since weights would undo the preference.
+    """
+
+    def __init__(self, alpha: float = 0.5) -> None:
+        self.alpha = checks.share("alpha", alpha)
+        # The log of the newest mass over the oldest. At 0 the formulas below would be 0/0.
+        self._decay = max(self.alpha * _HALVINGS * math.log(2), 1e-100)
+
+    def allocate(self, capacity: int) -> None:
+        self._capacity, self._newest = capacity, 0
+
+    def add(self, slots: np.ndarray) -> None:
+        self._newest = int(slots[-1])
+
+    def draw(self, points: np.ndarray, size: int) -> np.ndarray:
+        ages = np.log1p(points * math.expm1(-self._decay)) * (-size / self._decay)
+        return (self._newest - np.minimum(ages.astype(np.int64), size - 1)) % self._capacity
+
+    def probabilities(self, slots: np.ndarray, size: int) -> np.ndarray:
+        ages, rate = (self._newest - slots) % self._capacity, -self._decay / size
+        return np.exp(rate * ages) * (math.expm1(rate) / math.expm1(-self._decay))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"newest": self._newest}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._newest = state["newest"]
 
 
 class Rank:
@@ -169,39 +226,56 @@ class Rank:
 
 
 class Mixed:
-    """A share `uniform` of the draws is uniform, and the rest follow `scheme`."""
+    """A share of the draws is `uniform`, a share follows `Recency`, and the rest `scheme`."""
 
-    def __init__(self, scheme: Scheme, uniform: float = 0.2) -> None:
+    def __init__(self, scheme: Scheme, uniform: float = 0.2, recent: float = 0.0) -> None:
         self.scheme = checked_scheme(scheme)
-        self.uniform = checks.share("uniform", uniform)
+        self.uniform, self.recent = checks.share("uniform", uniform), checks.share("recent", recent)
+        checks.share("uniform + recent", uniform + recent)
         self.fields = fields_of(scheme)
+        self._recency = Recency()
 
     def allocate(self, capacity: int) -> None:
         self.scheme.allocate(capacity)
+        self._recency.allocate(capacity)
 
     def add(self, slots: np.ndarray, **columns: np.ndarray) -> None:
         self.scheme.add(slots, **columns)
+        self._recency.add(slots)
 
     def update(self, slots: np.ndarray, errors: np.ndarray) -> None:
         self.scheme.update(slots, errors)
 
     def draw(self, points: np.ndarray, size: int) -> np.ndarray:
         slots = np.empty(len(points), np.int64)
-        for scheme, low, high in (Uniform(), 0.0, self.uniform), (self.scheme, self.uniform, 1.0):
+        for scheme, low, high in self._parts():
             own = (low <= points) & (points < high)
             if own.any():
-                stretched = np.minimum((points[own] - low) / (high - low), np.nextafter(1.0, 0.0))
+                stretched = np.minimum((points[own] - low) / (high - low), BELOW_ONE)
                 slots[own] = scheme.draw(stretched, size)
         return slots
 
     def probabilities(self, slots: np.ndarray, size: int) -> np.ndarray:
-        return self.uniform / size + (1.0 - self.uniform) * self.scheme.probabilities(slots, size)
+        probabilities = np.zeros(len(slots))
+        for scheme, low, high in self._parts():
+            probabilities += (high - low) * scheme.probabilities(slots, size)
+        return probabilities
 
     def state_dict(self) -> dict[str, Any]:
-        return self.scheme.state_dict()
+        recency = {"recency": self._recency.state_dict()} if self.recent else {}
+        return self.scheme.state_dict() | recency
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.scheme.load_state_dict(state)
+        own = dict(state)
+        if self.recent:
+            self._recency.load_state_dict(own.pop("recency"))
+        self.scheme.load_state_dict(own)
+
+    def _parts(self) -> list[tuple[Scheme, float, float]]:
+        """Each scheme that has a share, with the stretch of [0, 1) that is its own."""
+        edges = 0.0, self.uniform, self.uniform + self.recent, 1.0
+        parts = zip((Uniform(), self._recency, self.scheme), edges, edges[1:], strict=False)
+        return [(scheme, low, high) for scheme, low, high in parts if low < high]
 
 
 def fields_of(scheme: Any) -> tuple[Field, ...]:
@@ -215,7 +289,7 @@ def checked_scheme(scheme: Any) -> Scheme:
 
 
 @kernel
-def fill_masses(
+def _fill_masses(
     errors: np.ndarray, floor: float, clip: float, eps: float, alpha: float, masses: np.ndarray
 ) -> None:
     for i, error in enumerate(errors):
@@ -232,3 +306,6 @@ def _search(cumulative: np.ndarray, targets: np.ndarray, found: np.ndarray) -> N
         for i in range(len(targets)):
             found[i] += half * (cumulative[found[i] + half - 1] <= targets[i])
             prefetch(cumulative, (found[i] + (span >> 1) - 1) * 8)
+
+
+fill_masses = _fill_masses  # Imported by fused/step.py.

@@ -1,14 +1,16 @@
 """Where transitions are kept. Storage knows slots, and nothing of priorities."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy import asarray
 
 from per_dqn.jit import kernel
 from per_dqn.replay import checks
 from per_dqn.replay.batch import FIELDS, Batch
+from per_dqn.replay.gather import Gather
 
 _BLOCK_BYTES = 1 << 24
 OBSERVATIONS = "obs", "next_obs"
@@ -20,12 +22,15 @@ Layout = dict[str, tuple[tuple[int, ...], np.dtype]]  # Each field's shape and t
 class Storage:
     """One array per field. The first transition fixes the fields, their shapes and their types."""
 
+    _packed: ClassVar[tuple[str, ...]] = ()  # Fields that are not kept as a batch shows them.
+
     def allocate(self, capacity: int) -> None:
         self._capacity = capacity
         self._layout: Layout = {}
-        self._columns: list[np.ndarray] = []  # In the order of FIELDS.
-        self._extras: dict[str, np.ndarray] = {}
-        self._accepted: list[Any] = []
+        self._columns: dict[str, np.ndarray] = {}
+        self._accepted: list[Any] = []  # Shapes and types that need no more than a finite value.
+        self._real_obs = self._real_action = False
+        self._refiller: _Refiller | None = None
 
     def put(
         self,
@@ -37,45 +42,65 @@ class Storage:
         discount: float,
         extras: Mapping[str, Any],
     ) -> None:
-        obs, action, next_obs = np.asarray(obs), np.asarray(action), np.asarray(next_obs)
-        kinds = [obs.shape, obs.dtype, action.shape, action.dtype, next_obs.shape, next_obs.dtype]
+        obs, next_obs = asarray(obs), asarray(next_obs)
+        kinds = [obs.shape, obs.dtype, next_obs.shape, next_obs.dtype]
+        if type(action) is not int:
+            action = asarray(action)
+            kinds += action.shape, action.dtype
         for name, value in extras.items():
-            array = np.asarray(value)
-            kinds += name, array.shape, array.dtype
+            if type(value) is float:
+                kinds.append(name)
+            else:
+                array = asarray(value)
+                kinds += name, array.shape, array.dtype
         if kinds != self._accepted:
             given = dict(zip(FIELDS, (obs, action, reward, next_obs, discount), strict=True))
-            if self.check({k: np.asarray(v)[None] for k, v in {**given, **extras}.items()}):
+            if self.check({k: asarray(v)[None] for k, v in {**given, **extras}.items()}):
                 self._accepted = kinds
-        elif (obs.dtype.kind == "f" and not _all_finite(obs, next_obs)) or (
-            action.dtype.kind == "f" and not _all_finite(action, action)
+                self._real_obs = obs.dtype.kind == "f"
+                self._real_action = asarray(action).dtype.kind == "f"
+        elif (self._real_obs and not _all_finite(obs, next_obs)) or (
+            self._real_action and not _all_finite(action, action)
         ):
-            _check_finite({"obs": obs, "action": action, "next_obs": next_obs})
-        self._write(slot, obs, action, reward, next_obs, discount)
+            _check_finite({"obs": obs, "action": asarray(action), "next_obs": next_obs})
+        if self._packed:
+            obs, next_obs = self._pack(obs), self._pack(next_obs)
+        columns = self._columns
+        columns["action"][slot] = action  # First, since a Python integer can overflow.
+        columns["obs"][slot], columns["next_obs"][slot] = obs, next_obs
+        columns["reward"][slot], columns["discount"][slot] = reward, discount
         for name, value in extras.items():
-            self._extras[name][slot] = value
+            columns[name][slot] = value
 
     def put_many(self, slots: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
         """Store rows that have passed `check`."""
-        self._write_many(slots, *(columns[name] for name in FIELDS))
-        for name, column in self._extras.items():
-            column[slots] = columns[name]
+        for name, rows in columns.items():
+            if name not in self._packed:
+                self._columns[name][slots] = rows
+        if self._packed:  # In the order of time, in which frames repeat.
+            for i, slot in enumerate(slots):
+                for name in self._packed:
+                    self._columns[name][slot] = self._pack(columns[name][i])
 
     def get(self, slots: np.ndarray, weights: np.ndarray, ids: np.ndarray) -> Batch:
         if not self._layout:
             raise ValueError("the buffer is empty")
-        obs, action, reward, next_obs, discount = self._columns
-        batch = Batch(
-            obs.take(slots, 0),
-            action.take(slots, 0),
-            reward.take(slots),
-            next_obs.take(slots, 0),
-            discount.take(slots),
-            weights,
-            ids,
-        )
-        if self._extras:
-            batch.extras = {name: rows.take(slots, 0) for name, rows in self._extras.items()}
-        return batch
+        rows = {}
+        for name, column in self.columns().items():
+            if name in self._packed:
+                shape, dtype = self._layout[name]
+                rows[name] = np.empty((len(slots), *shape), dtype)
+                self._unpack(column, slots, rows[name])
+            else:
+                rows[name] = column.take(slots, 0)
+        return Batch(*map(rows.pop, FIELDS), weights, ids).with_extras(rows)
+
+    def refiller(self, out: Batch, size: int) -> Callable[[np.ndarray], Batch]:
+        """A function that fills `out` from `size` filled slots. The last one made is kept."""
+        refiller = self._refiller
+        if refiller is None or refiller.out is not out or refiller.size != size:
+            refiller = self._refiller = _Refiller(self, out, size)
+        return refiller.fill
 
     def check(self, columns: Mapping[str, np.ndarray]) -> bool:
         """Refuse rows that would be broadcast, or lose their value, on the way in.
@@ -112,13 +137,11 @@ class Storage:
         kinds = {name: [list(shape), dtype.str] for name, (shape, dtype) in self._layout.items()}
         columns = self.columns().items()
         blocks = {name: _blocks(rows[:size]) for name, rows in columns if rows.dtype != object}
-        state = {"layout": kinds["obs"] + kinds["action"], "blocks": blocks}
-        return state | (
-            {"extras": {name: kinds[name] for name in self._extras}} if self._extras else {}
-        )
+        extras = {name: kind for name, kind in kinds.items() if name not in FIELDS}
+        return {"layout": kinds["obs"] + kinds["action"], "extras": extras, "blocks": blocks}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        if not state:
+    def load_state_dict(self, state: dict[str, Any], size: int) -> None:
+        if not size and not state:
             return
         obs, action, number = state["layout"][:2], state["layout"][2:], ((), np.float32)
         kinds = dict(zip(FIELDS, (obs, action, number, obs, number), strict=True))
@@ -133,96 +156,49 @@ class Storage:
             for block in state["blocks"][name]:
                 column[start : start + len(block)] = block
                 start += len(block)
-            checks.same("a size of", start, state.get("size", start))
+            checks.same("a size of", start, size)
 
     def columns(self) -> dict[str, np.ndarray]:
-        return dict(zip(FIELDS, self._columns, strict=True)) | self._extras
+        return self._columns
 
     def _create(self, layout: Layout) -> None:
-        columns = {name: self._column(name, *kind) for name, kind in layout.items()}
-        self._columns = [columns.pop(name) for name in FIELDS]
-        self._extras, self._layout = columns, layout
+        self._columns = {name: self._column(name, *kind) for name, kind in layout.items()}
+        self._layout = layout
 
     def _column(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         return np.zeros((self._capacity, *shape), dtype)
 
-    def _write(self, at: Any, *values: Any) -> None:
-        obs, action, reward, next_obs, discount = self._columns
-        obs[at], action[at], reward[at], next_obs[at], discount[at] = values
+    def _pack(self, obs: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
 
-    _write_many = _write
+    def _unpack(self, column: np.ndarray, slots: np.ndarray, out: np.ndarray) -> None:
+        raise NotImplementedError
 
 
-class FrameStorage(Storage):
-    """Keeps each frame once, however many stacks, n-step targets and environments show it.
+class _Refiller:
+    """Checks once that a batch fits the storage, so that each filling is a call or two."""
 
-    An observation is cut into frames along `axis`. A frame is an immutable `bytes` object, shared
-    with any equal frame among the last `window` seen, and freed with the last transition that
-    refers to it. Matching by content needs no knowledge of episodes or environments, and no slot
-    is ever invalid.
-    """
+    def __init__(self, storage: Storage, out: Batch, size: int) -> None:
+        self.out, self.size, self._unpack = out, size, storage._unpack
+        layout = storage._layout | {"weights": ((), np.float32), "ids": ((), np.int64)}
+        arrays = out._asdict() | dict(out.extras) if isinstance(out, Batch) else {}
+        for name, (shape, dtype) in layout.items():
+            array, shape = arrays.get(name), (size, *shape)
+            fits = isinstance(array, np.ndarray) and array.flags.carray
+            if not fits or (arrays[name].shape, arrays[name].dtype) != (shape, dtype):
+                raise ValueError(
+                    f"out must be an earlier batch of this size from this buffer: its {name} "
+                    f"is not a writable, contiguous array of {np.dtype(dtype)} {shape}"
+                )
+        pairs = {name: (column, arrays[name]) for name, column in storage.columns().items()}
+        self._packed = [pairs.pop(name) for name in storage._packed]
+        self._gather = Gather(list(pairs.values()))
 
-    def __init__(self, axis: int = 0, window: int = 2048) -> None:
-        self._axis, self._window = axis, window
-
-    def allocate(self, capacity: int) -> None:
-        super().allocate(capacity)
-        self._recent: dict[bytes, bytes] = {}
-        self._older: dict[bytes, bytes] = {}
-
-    def get(self, slots: np.ndarray, weights: np.ndarray, ids: np.ndarray) -> Batch:
-        batch = super().get(slots, weights, ids)
-        return batch._replace(obs=self._join(batch.obs), next_obs=self._join(batch.next_obs))
-
-    def state_dict(self, size: int) -> dict[str, Any]:
-        state = super().state_dict(size)
-        if state:
-            shown = np.stack([self._columns[0][:size], self._columns[3][:size]])
-            addresses = np.fromiter(map(id, shown.flat), np.int64, shown.size)
-            _, first, numbers = np.unique(addresses, return_index=True, return_inverse=True)
-            state["axis"] = self._axis
-            state["frames"] = shown.ravel()[first].tolist()
-            state["frame_numbers"] = numbers.reshape(shown.shape).astype(np.uint32)
-        return state
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        if state:
-            checks.same("frames along axis", state.get("axis", self._axis), self._axis)
-            frames = np.fromiter(state["frames"], object, len(state["frames"]))
-            for column, numbers in zip((0, 3), state["frame_numbers"], strict=True):
-                self._columns[column][: len(numbers)] = frames[numbers]
-
-    def _column(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        if name not in OBSERVATIONS:
-            return super()._column(name, shape, dtype)
-        self._stack_shape = np.moveaxis(np.empty(shape), self._axis, 0).shape
-        self._dtype = dtype
-        return np.empty((self._capacity, self._stack_shape[0]), object)
-
-    def _write(self, at: Any, *values: Any) -> None:
-        obs, action, reward, next_obs, discount = values
-        super()._write(at, self._split(obs), action, reward, self._split(next_obs), discount)
-
-    def _write_many(self, at: Any, *values: Any) -> None:
-        for row in zip(at, *values, strict=True):
-            self._write(*row)
-
-    def _split(self, stack: np.ndarray) -> np.ndarray:
-        if len(self._recent) > self._window:
-            self._older, self._recent = self._recent, {}
-        stack = np.moveaxis(stack, self._axis, 0) if self._axis else stack
-        frames = np.empty(len(stack), object)
-        for i, pixels in enumerate(stack.astype(self._dtype, copy=False)):
-            frame = pixels.tobytes()
-            frame = self._older.get(frame, frame)
-            frames[i] = self._recent.setdefault(frame, frame)
-        return frames
-
-    def _join(self, frames: np.ndarray) -> np.ndarray:
-        pixels = np.frombuffer(bytearray().join(frames.ravel().tolist()), self._dtype)
-        stacks = pixels.reshape(len(frames), *self._stack_shape)
-        return np.moveaxis(stacks, 1, self._axis % len(self._stack_shape) + 1)
+    def fill(self, slots: np.ndarray) -> Batch:
+        self._gather.run(slots)
+        for column, rows in self._packed:
+            self._unpack(column, slots, rows)
+        return self.out
 
 
 def _layout_of(columns: Mapping[str, np.ndarray]) -> Layout:

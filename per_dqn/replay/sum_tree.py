@@ -11,48 +11,55 @@ from numba import uint64
 from per_dqn.jit import kernel, prefetch, subroutine
 
 _FANOUT = 8
+_ROOT = _FANOUT - 1  # Nodes are numbered level by level from here, so siblings share a line.
 
 
 class SumTree:
     def __init__(self, capacity: int) -> None:
-        widths = [capacity]
-        while len(widths) == 1 or widths[-1] > 1:
-            widths.append(-(-widths[-1] // _FANOUT))
-        # Level k begins at starts[k]: the leaves are level 0, and the root is the last.
-        self._starts = np.cumsum([0] + [-(-width // _FANOUT) * _FANOUT for width in widths])
-        self._root = int(self._starts[-2])
-        self._sums = _aligned_zeros(self._starts[-1])
-        self._maxima = _aligned_zeros(self._starts[-1])  # The leaves' part is never touched.
-        self.masses = self._sums[:capacity]
+        first_leaf = width = _FANOUT
+        while width < capacity:
+            first_leaf, width = first_leaf + width, width * _FANOUT
+        self._capacity, self._first_leaf = capacity, first_leaf
+        self._sums = _aligned_zeros(first_leaf + capacity + _FANOUT)
+        self._maxima = _aligned_zeros(first_leaf)  # A leaf is its own maximum.
+        self.masses = self._sums[first_leaf : first_leaf + capacity]
 
     @property
     def total(self) -> float:
-        return self._sums.item(self._root)
+        return self._sums.item(_ROOT)
 
     @property
     def largest(self) -> float:
-        return self._maxima.item(self._root)
+        return self._maxima.item(_ROOT)
 
     def set(self, slots: np.ndarray, masses: np.ndarray) -> None:
         """Write masses. Where a slot repeats, its last mass wins."""
-        if not set_masses(self._sums, self._maxima, self._starts, len(self.masses), slots, masses):
+        if not _set(self._sums, self._maxima, self._capacity, slots, masses):
             raise IndexError("every slot must lie inside the tree and come with one mass")
 
-    def find(self, points: np.ndarray) -> np.ndarray:
-        """The slots at these shares of the total. A slot without mass is never returned."""
+    def set_to_largest(self, slots: np.ndarray, otherwise: float) -> None:
+        """Give these slots the largest mass, or `otherwise` if no slot has any."""
+        if not _set_to_largest(self._sums, self._maxima, self._capacity, slots, otherwise):
+            raise IndexError("every slot must lie inside the tree")
+
+    def find(self, points: np.ndarray, size: int) -> np.ndarray:
+        """The slots at these shares of the total. A slot without mass is never returned.
+
+        But if none has any, the first `size` slots count as equal, here and in `shares`.
+        """
         slots = np.empty(len(points), np.int64)
-        find_slots(self._sums, self._starts, points.astype(float), slots)
+        _find(self._sums, self._first_leaf, size, points.astype(float), slots)
         return slots
 
-    def shares(self, slots: np.ndarray) -> np.ndarray:
+    def shares(self, slots: np.ndarray, size: int) -> np.ndarray:
         """Each slot's mass as a share of the total."""
         shares = np.empty(len(slots))
-        fill_shares(self.masses, self._sums.item(self._root), slots, shares)
+        _shares(self._sums, self._first_leaf, size, slots, shares)
         return shares
 
     def __reduce__(self) -> tuple[object, ...]:
         # `masses` is a view, and a plain copy would cut it loose from the tree.
-        return SumTree, (len(self.masses),), self.masses
+        return SumTree, (self._capacity,), self.masses
 
     def __setstate__(self, masses: np.ndarray) -> None:
         self.set(np.arange(len(masses)), masses)
@@ -65,31 +72,54 @@ def _aligned_zeros(count: int) -> np.ndarray:
 
 
 @kernel
-def set_masses(
+def _set(
     sums: np.ndarray,
     maxima: np.ndarray,
-    starts: np.ndarray,
     capacity: int,
     slots: np.ndarray,
     masses: np.ndarray,
 ) -> bool:
-    if len(masses) != len(slots):
+    if len(masses) != len(slots) or not all_below(slots, capacity):
+        return False
+    for i, slot in enumerate(slots):
+        sums[uint64(len(maxima) + slot)] = masses[i]
+    _recompute_parents(sums, maxima, slots)
+    return True
+
+
+@kernel
+def _set_to_largest(
+    sums: np.ndarray, maxima: np.ndarray, capacity: int, slots: np.ndarray, otherwise: float
+) -> bool:
+    if not all_below(slots, capacity):
         return False
     for slot in slots:
-        if not 0 <= slot < capacity:
-            return False
-    for i in range(len(slots)):
-        sums[slots[i]] = masses[i]
-    for level in range(1, len(starts) - 1):
-        child_maxima = sums if level == 1 else maxima
-        previous = -1
+        sums[len(maxima) + slot] = maxima[_ROOT] or otherwise
+    _recompute_parents(sums, maxima, slots)
+    return True
+
+
+@subroutine
+def all_below(indices: np.ndarray, limit: int) -> bool:
+    inside = True
+    for index in indices:
+        inside &= 0 <= index < limit
+    return inside
+
+
+@subroutine
+def _recompute_parents(sums: np.ndarray, maxima: np.ndarray, slots: np.ndarray) -> None:
+    first_leaf = start = len(maxima)
+    shift = 0
+    while start > _ROOT:
+        child_maxima = sums if start == first_leaf else maxima
+        below, start, shift, previous = start, start // _FANOUT + _ROOT - 1, shift + 3, -1
         for slot in slots:
-            node = slot >> (3 * level)
+            node = slot >> shift
             if node != previous:  # Stratified batches are sorted, so shared parents are adjacent.
-                first, parent = starts[level - 1] + node * _FANOUT, uint64(starts[level] + node)
+                first, parent = below + node * _FANOUT, uint64(start + node)
                 sums[parent], maxima[parent] = _sum_and_max(sums, child_maxima, first)
                 previous = node
-    return True
 
 
 @subroutine
@@ -102,16 +132,26 @@ def _sum_and_max(sums: np.ndarray, maxima: np.ndarray, first: int) -> tuple[floa
     return total, largest
 
 
+@subroutine
+def _first_child(node: int) -> int:
+    return (node - _ROOT + 1) * _FANOUT
+
+
 @kernel
-def find_slots(
-    sums: np.ndarray, starts: np.ndarray, targets: np.ndarray, nodes: np.ndarray
+def _find(
+    sums: np.ndarray, first_leaf: int, size: int, targets: np.ndarray, nodes: np.ndarray
 ) -> None:
+    if not sums[_ROOT]:
+        for i, point in enumerate(targets):
+            nodes[i] = int(point * size)
+        return
     for i in range(len(nodes)):
-        nodes[i], targets[i] = 0, targets[i] * sums[starts[-2]]
-    for level in range(len(starts) - 3, -1, -1):
-        start, start_below = starts[level], starts[max(level - 1, 0)]
+        nodes[i], targets[i] = _ROOT, targets[i] * sums[_ROOT]
+    start = _ROOT
+    while start < first_leaf:
+        start = _first_child(start)
         for i in range(len(nodes)):
-            first, target = start + nodes[i] * _FANOUT, targets[i]
+            first, target = _first_child(nodes[i]), targets[i]
             child, passed, running = 0, 0.0, 0.0
             for sibling in range(_FANOUT - 1):
                 mass = sums[uint64(first + sibling)]
@@ -120,12 +160,23 @@ def find_slots(
                 passed += mass * (running <= target)  # A branch here could not be predicted.
             while child > 0 and sums[uint64(first + child)] == 0.0:
                 child, passed = child - 1, 0.0  # Rounding overshot: keep to the last mass.
-            nodes[i] = nodes[i] * _FANOUT + child
-            targets[i] = target - passed
-            prefetch(sums, (start_below + nodes[i] * _FANOUT) * 8)
+            nodes[i], targets[i] = first + child, target - passed
+            if start < first_leaf:
+                prefetch(sums, _first_child(nodes[i]) * 8)
+    for i in range(len(nodes)):
+        nodes[i] -= first_leaf
 
 
 @kernel
-def fill_shares(masses: np.ndarray, total: float, slots: np.ndarray, shares: np.ndarray) -> None:
+def _shares(
+    sums: np.ndarray, first_leaf: int, size: int, slots: np.ndarray, shares: np.ndarray
+) -> None:
+    total = sums[_ROOT]
     for i, slot in enumerate(slots):
-        shares[i] = masses[slot] / total if 0 <= slot < len(masses) else 0.0
+        if not 0 <= slot < min(size, len(sums) - first_leaf):
+            shares[i] = 0.0
+        else:
+            shares[i] = sums[uint64(first_leaf + slot)] / total if total else 1.0 / size
+
+
+fill_shares, find_slots, set_masses = _shares, _find, _set  # Imported by fused/step.py.

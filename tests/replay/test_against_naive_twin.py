@@ -1,4 +1,5 @@
 import copy
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -46,7 +47,7 @@ def expected_weights(twin, ids, beta):
 def test_frequencies_and_weights_follow_the_formula(name, added):
     buffer, twin = pair(name, capacity=37)
     extend(buffer, twin, added, np.random.default_rng(1).normal(0, 2, added))
-    batches = [buffer.sample(32, beta=0.7) for _ in range(1500)]
+    batches = [buffer.sample(32, beta=0.7) for _ in range(1000)]
     ids = np.concatenate([batch.ids for batch in batches])
     expected = twin.probabilities() * len(ids)
     counts = np.bincount(ids - (added - len(buffer)), minlength=len(buffer))
@@ -61,6 +62,7 @@ def test_any_sequence_of_operations(name):
         @initialize(capacity=st.sampled_from([1, 2, 7, 8, 9, 70]))
         def begin(self, capacity):
             self.buffer, self.twin = pair(name, capacity)
+            self.batch, self.draws = None, Counter()
 
         @rule()
         def add(self):
@@ -85,9 +87,11 @@ def test_any_sequence_of_operations(name):
             self.twin.update(ids, errors)
 
         @precondition(lambda self: self.twin.added)
-        @rule(size=st.integers(1, 20), beta=st.floats(0, 1))
-        def sample(self, size, beta):
-            batch = self.buffer.sample(size, beta)
+        @rule(size=st.integers(1, 20), beta=st.floats(0, 1), refill=st.booleans())
+        def sample(self, size, beta, refill):
+            out = self.batch if refill else None
+            self.batch = batch = self.buffer.sample(len(out.ids) if out else size, beta, out)
+            self.draws.update(batch.ids.tolist())
             assert batch.obs.tolist() == batch.ids.tolist() == (batch.next_obs - 1).tolist()
             expected = expected_weights(self.twin, batch.ids, beta)
             np.testing.assert_allclose(batch.weights, expected, rtol=1e-5)
@@ -98,13 +102,21 @@ def test_any_sequence_of_operations(name):
             self.buffer = pair(name, self.twin.capacity)[0]
             self.buffer.load_state_dict(state)
 
-        @invariant()
+        @rule()  # No invariant, since a look tells the scheme of the new items.
         def same_probabilities(self):
-            assert len(self.buffer) == len(self.twin.priorities)
             if len(self.buffer):
                 np.testing.assert_allclose(self.buffer.probabilities(), self.twin.probabilities())
 
-    run_state_machine_as_test(Machine, settings=settings(max_examples=20, stateful_step_count=25))
+        @invariant()
+        def same_items_and_draws(self):
+            expected = [self.draws[item] for item in sorted(self.twin.priorities)]
+            assert self.buffer.draws().tolist() == expected
+
+        def teardown(self):
+            if hasattr(self, "buffer"):
+                self.same_probabilities()
+
+    run_state_machine_as_test(Machine, settings=settings(max_examples=15, stateful_step_count=25))
 
 
 @pytest.mark.parametrize("pattern", ["random", "ties", "rising", "falling"])

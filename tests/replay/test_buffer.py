@@ -8,10 +8,22 @@ import numpy as np
 import pytest
 import torch
 from helpers import finish, plain, settings_for, start, task_for
+from hypothesis import given
+from hypothesis import strategies as st
 from toys import FirstSlotOnly
 
 from per_dqn.experiment.build import build_replay
-from per_dqn.replay import LossAdjusted, Mixed, PrioritizedReplayBuffer, Proportional, Rank, Uniform
+from per_dqn.replay import (
+    FrameStorage,
+    LossAdjusted,
+    Mixed,
+    PrioritizedReplayBuffer,
+    Proportional,
+    Rank,
+    Recency,
+    Uniform,
+)
+from per_dqn.replay.bit_storage import BitStorage
 from per_dqn.replay.rank_tree import RankTree
 from per_dqn.replay.sum_tree import SumTree
 
@@ -65,7 +77,7 @@ def test_an_empty_buffer_says_so():
 def test_draws_at_the_edges_land_on_slots_with_mass(capacity):
     tree = SumTree(capacity)
     tree.set(np.arange(4), np.array([0.0, 0.1, 0.2, 0.3]))
-    assert tree.find(np.array([0.0, 1.0, 1.0 + 1e-9, 7.0])).tolist() == [1, 3, 3, 3]
+    assert tree.find(np.array([0.0, 1.0, 1.0 + 1e-9, 7.0]), 4).tolist() == [1, 3, 3, 3]
 
 
 def test_the_total_never_drifts():
@@ -153,6 +165,26 @@ def test_lap_floors_small_errors():
     assert buffer.probabilities().tolist() == [0.25, 0.25, 0.5]
 
 
+@pytest.mark.parametrize("unit", [1e-6, 1.0, 1e6])
+def test_a_relative_floor_is_the_mean_error_in_any_unit(unit):
+    buffer = filled(np.array([0, 0, 0, 4]) * unit, LossAdjusted(alpha=0.5, relative=True))
+    assert buffer.floor == pytest.approx(unit)
+    assert buffer.probabilities() == pytest.approx([0.2, 0.2, 0.2, 0.4])
+    buffer.update_priorities([0, 1], [0, 0])
+    assert buffer.floor == pytest.approx(unit)
+    for _ in range(1000):
+        buffer.update_priorities([0, 1], [4 * unit, 6 * unit])
+    assert buffer.floor == pytest.approx(5 * unit, rel=1e-3)
+    assert filled([4], LossAdjusted()).floor is None
+
+
+def test_recency_by_hand():
+    buffer = filled([9, 0, 9, 0, 9, 0], Recency(alpha=0.2), capacity=4)  # Four halvings in all.
+    assert buffer.probabilities() == pytest.approx(np.array([1, 2, 4, 8]) / 15)
+    assert np.bincount(buffer.sample(15).ids).tolist() == [0, 0, 1, 2, 4, 8]
+    assert filled([1, 2], Recency(alpha=0)).probabilities() == pytest.approx([0.5, 0.5])
+
+
 @pytest.mark.parametrize("errors", [[0, 0, 0], [1e308] * 3])
 def test_extreme_errors_still_give_valid_batches(errors):
     batch = filled(errors, capacity=9).sample(3, beta=1.0)
@@ -204,6 +236,11 @@ MISTAKES = [
     ("finite", lambda b: b.extend(ROWS, [0, 0], [0, 0], ROWS, [1, 1], [1, np.nan])),
     ("batch_size", lambda b: b.sample(0)),
     ("beta", lambda b: b.sample(1, beta=np.nan)),
+    ("earlier batch", lambda b: b.sample(1, out=b.get([0, 1]))),
+    ("earlier batch", lambda b: b.sample(1, out=tuple(b.get([0])))),
+    ("its obs", lambda b: b.sample(1, out=b.get([0])._replace(obs=np.ones((1, 2), np.float32)))),
+    ("its obs", lambda b: b.sample(2, out=b.get([0, 1])._replace(obs=np.ones((2, 2)).T))),
+    ("its ids", lambda b: b.sample(1, out=b.get([0])._replace(ids=np.frombuffer(bytes(8), int)))),
     ("holds ids", lambda b: b.probabilities([3])),
 ]
 
@@ -227,6 +264,7 @@ def test_bad_input_is_refused_with_nothing_changed(scheme, cause, mistake):
         ("alpha", lambda: Rank(alpha=np.nan)),
         ("eps", lambda: Proportional(eps=-1)),
         ("clip", lambda: Proportional(clip=0)),
+        ("recent", lambda: Mixed(Rank(), uniform=0.6, recent=0.6)),
         ("uniform", lambda: Mixed(Rank(), uniform=2)),
     ],
 )
@@ -258,10 +296,35 @@ def test_a_scheme_that_draws_an_empty_slot_is_caught():
 @pytest.mark.parametrize("scheme", [Proportional(), Rank()])
 def test_a_copied_buffer_goes_on_like_the_original(duplicate, scheme):
     buffers = [filled([1, 2, 3], scheme)]
-    buffers.append(duplicate(buffers[0]))
+    out = buffers[0].sample(8, out=buffers[0].sample(8))
+    twin, twins_out = duplicate((buffers[0], out))
+    buffers.append(twin)
     for buffer in buffers:
         buffer.update_priorities([0], [9])
-    assert plain(buffers[0].sample(8)) == plain(buffers[1].sample(8))
+    assert plain(buffers[0].sample(8, out=out)) == plain(twin.sample(8, out=twins_out))
+
+
+@given(
+    storage=st.sampled_from([None, BitStorage(), FrameStorage(), FrameStorage(axis=-1)]),
+    shape=st.lists(st.integers(1, 5), min_size=1, max_size=3),
+    dtype=st.sampled_from([np.bool_, np.int16, np.float64]),
+    width=st.integers(0, 9),
+)
+def test_a_batch_is_refilled_in_place_with_what_a_new_one_would_hold(storage, shape, dtype, width):
+    if isinstance(storage, BitStorage):
+        shape, dtype = [*shape, 1, 1][:3], np.uint8  # Each kind of array would be compiled for.
+    rng = np.random.default_rng(0)
+    obs, next_obs = rng.integers(2, size=(2, 30, *shape)).astype(dtype)
+    extra, numbers = rng.integers(256, size=(30, width), dtype=np.uint8), rng.random(30)
+    refilled, fresh = (PrioritizedReplayBuffer(20, seed=0, storage=storage) for _ in range(2))
+    for buffer in refilled, fresh:
+        buffer.extend(obs, numbers, numbers, next_obs, numbers, numbers, extra=extra)
+    out = refilled.get([10] * 7)
+    for _ in range(2):
+        assert refilled.sample(7, 0.5, out) is out
+        assert plain(out) == plain(fresh.sample(7, 0.5))
+        assert plain([out.obs, out.extra]) == plain([obs[out.ids], extra[out.ids]])
+        refilled.load_state_dict(refilled.state_dict(snapshot=True))
 
 
 def test_replay_and_help_do_without_torch():

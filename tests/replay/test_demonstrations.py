@@ -54,3 +54,22 @@ def test_a_scheme_that_counts_on_ring_order_keeps_in_step():
     buffer.update_priorities([0, 1, 2], [1, 2, 9])
     assert buffer.add(0.0, 0, 0.0, 0.0, 0.5) == 4  # It ties with the largest, and is the newest.
     assert buffer.probabilities([2, 3, 4]) == pytest.approx(np.array([2, 3, 6]) / 11)
+
+
+@pytest.mark.parametrize("every", [1, 2, 3])
+def test_a_reader_of_new_items_meets_each_demonstration_once(every):
+    buffer, seen, rewards = with_demonstrations(2, 6, Uniform()), 0, []
+    for step in range(1, 13):
+        buffer.add(0.0, 0, float(step), 0.0, 0.5)
+        if step % every == 0:
+            rewards += buffer.get(buffer.ids_since(seen)).reward.tolist()
+            seen = buffer.added
+    assert rewards == [-1, -2, *range(1, 13)]
+
+
+def test_a_demonstrations_draws_add_up_over_the_laps():
+    buffer = with_demonstrations(1, 2, Uniform())
+    for _ in range(5):
+        buffer.add(0.0, 0, 0.0, 0.0, 0.5)
+        buffer.sample(2)
+    assert buffer.draws().tolist() == [5, 1]

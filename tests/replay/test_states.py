@@ -11,6 +11,7 @@ from per_dqn.replay import (
     PrioritizedReplayBuffer,
     Proportional,
     Rank,
+    Recency,
     Uniform,
 )
 
@@ -18,6 +19,9 @@ KINDS = {
     "uniform": {"scheme": Uniform()},
     "proportional": {"scheme": Proportional()},
     "lap": {"scheme": LossAdjusted()},
+    "relative lap": {"scheme": LossAdjusted(relative=True)},
+    "recency": {"scheme": Recency()},
+    "recent rank": {"scheme": Mixed(Rank(), recent=0.5)},
     "rank": {"scheme": Rank()},
     "mixed rank": {"scheme": Mixed(Rank())},
     "frames": {"storage": FrameStorage()},
@@ -44,15 +48,16 @@ def test_another_schemes_or_storages_state_is_refused_and_changes_nothing():
         refuses(filled(own), filled(other, 7).state_dict())
 
 
-def test_so_is_one_from_before_states_named_their_classes():
-    for own, other in itertools.permutations(["uniform", "proportional", "rank", "frames"], 2):
-        state = filled(other, 7).state_dict()
-        del state["kinds"]
-        refuses(filled(own), state)
-
-
 @pytest.mark.parametrize(
-    "damage", [{"added": 6}, {"added": None}, {"storage": {}}, {"rng": {}}, {"held_back": [{}]}]
+    "damage",
+    [
+        {"draws": [0, 0]},
+        {"added": 6},
+        {"added": None},
+        {"storage": {}},
+        {"rng": {}},
+        {"held_back": [{}]},
+    ],
 )
 def test_so_is_an_inconsistent_one(damage):
     refuses(filled(), filled(count=7).state_dict() | damage)

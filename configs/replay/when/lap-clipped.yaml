@@ -4,3 +4,4 @@ alpha: 0.6
 
 replay:
   kappa: 0.01
+  relative: false
