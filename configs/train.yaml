@@ -48,11 +48,9 @@ replay:
   stages: []
 
 preprocess:
-  scale_by_bounds: false
   frame_stack: 1
   clip_rewards: false
   image: null
-  nested_images: true
 
 normalize:
   observations: true

@@ -4,17 +4,25 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from per_dqn.analysis.replay_table import load_replay
+    from per_dqn.analysis.result import load_run
     from per_dqn.experiment.api import train
+    from per_dqn.experiment.comparing import compare
     from per_dqn.inference.policy import load_policy
+    from per_dqn.inference.scoring import evaluate
     from per_dqn.training.callbacks import Callback
 
 __version__ = "0.1.0"
-__all__ = ["Callback", "load_policy", "train"]
+__all__ = ["Callback", "compare", "evaluate", "load_policy", "load_replay", "load_run", "train"]
 
 _HOMES = {
-    "Callback": "per_dqn.training.callbacks",
-    "train": "per_dqn.experiment.api",
-    "load_policy": "per_dqn.inference.policy",
+    "Callback": "training.callbacks",
+    "compare": "experiment.comparing",
+    "evaluate": "inference.scoring",
+    "load_policy": "inference.policy",
+    "load_replay": "analysis.replay_table",
+    "load_run": "analysis.result",
+    "train": "experiment.api",
 }
 
 
@@ -22,4 +30,8 @@ def __getattr__(name: str) -> Any:
     # Imported on first use, so that `per_dqn.replay` and `--help` do without torch.
     if name not in _HOMES:
         raise AttributeError(f"module 'per_dqn' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return getattr(importlib.import_module(f"per_dqn.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -3,9 +3,14 @@
 import importlib
 from types import ModuleType
 
+from per_dqn.secrets import scrub
+
 
 class PerDqnError(Exception):
     """Base class."""
+
+    def __init__(self, message: object = "") -> None:
+        super().__init__(scrub(str(message)))
 
 
 class SettingsError(PerDqnError, ValueError):

@@ -205,7 +205,7 @@ def _with_fixed(values: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str
     kwargs = values.get("env_kwargs")
     if not isinstance(kwargs, dict):
         raise SettingsError("env_kwargs takes names: +env_kwargs.NAME=VALUE")
-    kwargs = literals.encode("env_kwargs", kwargs) | fixed.get("env_kwargs", {})
+    kwargs = literals.encode("env_kwargs", kwargs, True) | fixed.get("env_kwargs", {})
     return {**values, **fixed, "env_kwargs": kwargs}
 
 

@@ -1,324 +1,338 @@
-"""Typed settings. The descriptions here are the help.
+"""Every setting, with its type, its default and its line of help."""
 
-Defaults live in configs/. A default here is what a run that was stored without the key did.
-"""
-
-import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    JsonValue,
-    StrictBool,
-    model_validator,
-)
+import pydantic
+from pydantic import BeforeValidator, Field, JsonValue, StrictBool, field_validator, model_validator
+
+from per_dqn.config.literals import named
+from per_dqn.secrets import HIDDEN, hidden
 
 BUILT_IN_NETWORK = "per_dqn.networks.Network"
 SUPPORT = 100.0  # The categorical head reaches this far each way, unless v_min or v_max is set.
 LOWEST_BONUS = -1.0  # Munchausen's log policy is cut off here.
+_DEVICES = r"^(auto|cpu|mps|cuda(:[1-9]?[0-9])?)$"
 
 
-def _not_a_switch(value: Any) -> Any:
+def _number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("must be a number")
     return value
 
 
-_Number = BeforeValidator(_not_a_switch)
-Whole = Annotated[int, Field(ge=0, lt=2**63), _Number]
-Count = Annotated[int, Field(ge=1, lt=2**63), _Number]
-Real = Annotated[float, Field(gt=-1e30, lt=1e30), _Number]  # Safe as a float32.
-Few = Annotated[int, Field(ge=1, lt=100_000), _Number]
-Share = Annotated[float, Field(ge=0, le=1), _Number]
-Positive = Annotated[float, Field(gt=0, lt=1e30), _Number]
-NonNegative = Annotated[float, Field(ge=0, lt=1e30), _Number]
+def _name(value: Any) -> str:
+    if not isinstance(value, str) and not callable(value):
+        raise ValueError("must be a class, or its name as module.Class")
+    return value if isinstance(value, str) else named(value)
 
 
-def _about(description: str, **constraints: Any) -> Any:
-    return Field(description=description, **constraints)
+def _is(default: Any, description: str, **constraints: Any) -> Any:
+    return Field(default, description=description, **constraints)
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_number)]
+Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_number)]
+Real = Annotated[float, Field(gt=-1e30, lt=1e30), BeforeValidator(_number)]  # Safe as a float32.
+Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
+Positive = Annotated[float, Field(gt=0, lt=1e30), BeforeValidator(_number)]
+NonNegative = Annotated[float, Field(ge=0, lt=1e30), BeforeValidator(_number)]
+Target = Annotated[str, pydantic.PlainValidator(_name)]
 
 
-class Pluggable(Section):
+class Section(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Pluggable(Section, extra="allow", serialize_by_alias=True):
     """A section that names a class. Further keys go to that class, which must accept them."""
 
-    model_config = ConfigDict(extra="allow", serialize_by_alias=True)
     __pydantic_extra__: dict[str, JsonValue]
-
-    target: str = Field(alias="_target_")
+    target: Target = Field(alias="_target_")
 
 
 # `mine.Class` is short for `{_target_: mine.Class}`.
-Part = Annotated[Pluggable, BeforeValidator(lambda v: {"_target_": v} if type(v) is str else v)]
-_AGENT_CLASS = "the agent's class, such as a subclass of per_dqn.agents.DQN"
+_Short = BeforeValidator(lambda v: v if isinstance(v, dict | Pluggable) else {"_target_": v})
+Part = Annotated[Pluggable, _Short]
 
 
 class AgentSettings(Pluggable):
+    """The defaults are the actor-critics'. The rest of a run asks what is declared here."""
+
+    actions: ClassVar[str] = "continuous"
+    takes_masks: ClassVar[bool] = False
+    imitates: ClassVar[bool] = False  # Learns from demonstrated actions, and not only rewards.
+    explores_by_epsilon: ClassVar[bool] = False
+    rule: ClassVar[Any] = None
+    cuts_returns: ClassVar[Any] = False
+    outputs_per_action: ClassVar[Any] = 1
+    support: ClassVar[Any] = None
+    fixes_units: ClassVar[Any] = False
+    other_defaults: ClassVar[dict] = {"train": {"every": 1}, "imitation": {"priority_bonus": 1.0}}
+
     name: str
-    lr: NonNegative = _about("Adam's learning rate")
-    lr_end: NonNegative | None = _about("the learning rate at the end, reached linearly; null: lr")
-    adam_eps: Positive = _about("Adam's epsilon")
-    gamma: Share = _about("discount factor")
-    batch_size: Count = _about("transitions in one update")
-    n_step: Count = _about("rewards summed before bootstrapping")
-    loss: Literal["huber", "mse"] = _about("huber or mse")
-    huber_delta: Positive = _about("where the Huber loss turns linear")
-    max_grad_norm: Positive | None = _about("clip the gradient's norm; null: off")
-    target_every: Count = _about("updates between target updates")
-    tau: Annotated[Positive, Field(le=1)] = _about("how far the target moves; 1 is a hard copy")
-    priority: Literal["error", "reducible"] = _about(
-        "error, or reducible loss (set by replay=relo)"
-    )
+    fitted: list[Literal["gamma", "n_step"]] = ["gamma"]  # Left to the run, as nobody set them.
+    lr: NonNegative = _is(1e-3, "Adam's learning rate")
+    lr_end: NonNegative | None = _is(0.0, "the same at the end, reached linearly; null: lr")
+    adam_eps: Positive = _is(1e-8, "Adam's epsilon")
+    gamma: Share = _is(0.99, "discount factor; unless set, 1 where episodes are bound to end")
+    batch_size: Count = _is(128, "transitions in one update")
+    n_step: Count = _is(1, "rewards summed before bootstrapping")
+    loss: Literal["huber", "mse"] = _is("mse", "huber or mse")
+    huber_delta: Positive = _is(1.0, "where the Huber loss turns linear")
+    max_grad_norm: Positive | None = _is(None, "clip the gradient's norm; null: off")
+    target_every: Count = _is(1, "updates between target updates")
+    tau: Annotated[Positive, Field(le=1)] = _is(0.01, "how far the target moves; 1: a hard copy")
+    priority: Literal["error", "reducible"] = _is("error", "error, or reducible (replay=relo)")
+    bound_values: StrictBool = _is(True, "keep bootstrapped values within what the rewards allow")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _note_what_is_unset(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        unset = [name for name in cls.model_fields["fitted"].default if values.get(name) is None]
+        return {"fitted": unset} | {key: values[key] for key in values if key not in unset}
 
 
 class DQNSettings(AgentSettings):
-    kind: Literal["dqn"]
-    target: str = _about(_AGENT_CLASS, alias="_target_", default="per_dqn.agents.DQN")
-    double: StrictBool = _about("double Q-learning")
-    epsilon_start: Share = _about("share of random actions at the start")
-    epsilon_end: Share = _about("share of random actions once epsilon has fallen")
-    epsilon_fraction: Share = _about("share of the run over which epsilon falls")
-    hold_zipf: Annotated[Real, Field(gt=1)] | None = _about(
-        "hold each random action for a Zipf(this) number of steps; null: one step"
-    )
-    hold_fraction: Share | None = _about(
-        "share of the run with such holds; null: all", default=None
-    )
-    cut_returns: StrictBool = _about("end n-step returns at an exploring action", default=False)
-    munchausen: StrictBool = _about("Munchausen targets, in place of double Q", default=False)
-    munchausen_tau: Positive = _about("the temperature of their softmax policy", default=0.03)
-    munchausen_alpha: Share = _about("how much of its log is added to the reward", default=0.9)
-    noisy: StrictBool = _about("explore with noisy layers")
-    noise_std: Positive = _about("the noisy layers' first scale")
-    categorical: StrictBool = _about("learn a distribution of returns (C51)")
-    atoms: Annotated[Few, Field(ge=2)] = _about("values in that distribution")
-    v_min: Real | None = _about("its lowest value; null: fitted to the task")
-    v_max: Real | None = _about("its highest value; null: fitted to the task")
-    head: Part | None = _about("a value head's class; null: as categorical says", default=None)
-    target_rule: Part | None = _about("a target rule's class; null: as double says", default=None)
+    actions: ClassVar[str] = "discrete"
+    takes_masks: ClassVar[bool] = True
+    imitates: ClassVar[bool] = True
+    explores_by_epsilon: ClassVar[bool] = True
+    other_defaults: ClassVar[dict] = {}
+
+    target: Target = _is("per_dqn.agents.DQN", "the agent's class", alias="_target_")
+    name: str = "dqn"
+    kind: Literal["dqn"] = "dqn"
+    fitted: list[Literal["gamma", "n_step"]] = ["gamma", "n_step"]
+    gamma: Share = 0.995
+    batch_size: Count = 64
+    n_step: Count = 5
+    loss: Literal["huber", "mse"] = "huber"
+    huber_delta: Positive = 100.0  # A narrow one learns the median, and ignores rare rewards.
+    max_grad_norm: Positive | None = 10.0
+    target_every: Count = 100
+    tau: Annotated[Positive, Field(le=1)] = 1.0
+    double: StrictBool = _is(True, "double Q-learning")
+    munchausen: StrictBool = _is(False, "Munchausen targets, in place of double Q")
+    target_rule: Part | None = _is(None, "a target rule's class, in place of both")
+    munchausen_tau: Positive = _is(0.03, "the temperature of Munchausen's softmax policy")
+    munchausen_alpha: Share = _is(0.9, "how much of its log is added to the reward")
+    remove_luck: StrictBool = _is(True, "take the luck of the next state out of targets")
+    epsilon_start: Share = _is(1.0, "share of random actions at the start")
+    epsilon_end: Share = _is(0.05, "share of random actions once epsilon has fallen")
+    epsilon_fraction: Share = _is(0.2, "share of the run over which epsilon falls")
+    hold_zipf: Annotated[Real, Field(gt=1)] | None = _is(2.0, "hold random actions Zipf(this) long")
+    hold_fraction: Share | None = _is(0.1, "share of the run with such holds; null: all")
+    cut_returns: StrictBool = _is(True, "end n-step returns at an exploring action")
+    noisy: StrictBool = _is(False, "explore with noisy layers")
+    noise_std: Positive = _is(0.5, "the noisy layers' first scale")
+    categorical: StrictBool = _is(False, "learn a distribution of returns (C51)")
+    atoms: Annotated[Count, Field(ge=2)] = _is(51, "values in that distribution")
+    v_min: Real | None = _is(None, "its lowest value; null: fitted to the task")
+    v_max: Real | None = _is(None, "its highest value; null: fitted to the task")
+    head: Part | None = _is(None, "a value head's class; null: as categorical says")
 
     @property
-    def support(self) -> tuple[float, float]:
-        """The range of the categorical head, in the units that the network learns."""
-        low, high = self.v_min, self.v_max
-        low, high = -SUPPORT if low is None else low, SUPPORT if high is None else high
-        return low + LOWEST_BONUS * self.munchausen, high  # A bad action lies that much lower.
+    def rule(self) -> Literal["munchausen", "own", "double", "max"]:
+        """What predictions are moved toward."""
+        if self.munchausen or self.target_rule:
+            return "munchausen" if self.munchausen else "own"
+        return "double" if self.double else "max"
 
-    @model_validator(mode="after")
-    def _one_target_rule(self) -> "DQNSettings":
-        if self.munchausen and self.target_rule:
-            raise ValueError("munchausen=true is a target rule, and so is target_rule; choose one")
-        return self
+    @property
+    def cuts_returns(self) -> bool:
+        return self.cut_returns
 
-    @model_validator(mode="after")
-    def _ordered_range(self) -> "DQNSettings":
-        low, high = self.support
-        if low >= high:
-            raise ValueError(f"v_min ({low}) must be below v_max ({high})")
-        return self
+    @property
+    def outputs_per_action(self) -> int:
+        return self.atoms if self.categorical else 1
+
+    @property
+    def support(self) -> Any:
+        """The range of a head of atoms, in the units that the network learns; else None."""
+        low = -SUPPORT if self.v_min is None else self.v_min
+        high = SUPPORT if self.v_max is None else self.v_max
+        low += LOWEST_BONUS * self.munchausen  # A bad action lies that much lower.
+        return (low, high) if self.categorical or self.head else None
+
+    @property
+    def fixes_units(self) -> bool:
+        """A support that the user has set is in the user's units, and so keeps values in them."""
+        return self.categorical and {self.v_min, self.v_max} != {None}
 
 
 class TD3Settings(AgentSettings):
-    kind: Literal["td3"]
-    target: str = _about(_AGENT_CLASS, alias="_target_", default="per_dqn.agents.TD3")
-    critics: Few = _about("critics, of which the lowest makes the target")
-    policy_delay: Count = _about("critic updates per actor and target update")
-    target_noise: NonNegative = _about("noise on the target's action, for actions in [-1, 1]")
-    target_noise_clip: NonNegative = _about("the bound on that noise")
-    exploration_noise: NonNegative = _about("noise on the actions taken")
+    target: Target = Field("per_dqn.agents.TD3", alias="_target_")
+    name: str = "td3"
+    kind: Literal["td3"] = "td3"
+    critics: Count = _is(2, "critics, of which the lowest makes the target")
+    policy_delay: Count = _is(2, "critic updates per actor and target update")
+    target_noise: NonNegative = _is(0.2, "noise on the target's action, for actions in [-1, 1]")
+    target_noise_clip: NonNegative = _is(0.5, "the bound on that noise")
+    exploration_noise: NonNegative = _is(0.1, "noise on the actions taken")
 
 
 class SACSettings(AgentSettings):
-    kind: Literal["sac"]
-    target: str = _about(_AGENT_CLASS, alias="_target_", default="per_dqn.agents.SAC")
-    critics: Few = _about("critics, of which the lowest makes the target")
-    temperature: Positive = _about("the entropy temperature's first value; it is then learned")
-    target_entropy: Real | None = _about("null: minus the number of action dimensions")
+    target: Target = Field("per_dqn.agents.SAC", alias="_target_")
+    name: str = "sac"
+    kind: Literal["sac"] = "sac"
+    critics: Count = 2
+    # At 1, a short run prefers its entropy bonus to reaching a goal.
+    temperature: Positive = _is(0.1, "the entropy temperature's first value; it is then learned")
+    target_entropy: Real | None = _is(None, "null: minus the number of action dimensions")
 
 
 class NetworkSettings(Pluggable):
-    target: str = _about("an nn.Module class, called as (input_shape, outputs)", alias="_target_")
-    hidden: list[Count] = _about("widths of the hidden layers, such as [64,64]")
-    dueling: StrictBool = _about("value and advantage streams; null: for DQN, except on images")
-    layer_norm: StrictBool = _about("LayerNorm in the hidden layers", default=False)
-    conv: list[tuple[Count, Count, Count]] | None = _about(
-        "for images: [[channels,kernel,stride],...]; null: chosen by the image's size"
-    )
+    target: Target = _is(BUILT_IN_NETWORK, "an nn.Module(input_shape, outputs)", alias="_target_")
+    hidden: list[Count] = _is([128, 128], "widths of the hidden layers")
+    dueling: StrictBool | None = _is(None, "value and advantage streams; null: DQN without images")
+    layer_norm: StrictBool = _is(False, "LayerNorm in the hidden layers")
+    conv: list[tuple[Count, Count, Count]] | None = _is(None, "[[channels,kernel,stride],...]")
 
 
 class ReplaySettings(Pluggable):
-    name: str
-    target: str = _about("the priority scheme's class", alias="_target_")
-    capacity: Count = _about("transitions kept")
-    uniform_mix: Share = _about("share of draws that are uniform")
-    update_every: Count = _about("write priorities back in one batch every this many updates")
-    fields: list[Part] = _about("classes that each store one more thing per transition", default=[])
-    stages: list[Part] = _about("classes between the collector and the buffer", default=[])
-    # A scheme has only those of these that its config sets.
-    eps: NonNegative = _about("added to each priority (proportional, rank, reaper)", default=0.0)
-    clip: Positive | None = _about("cap on the absolute error (proportional)", default=None)
-    kappa: Positive = _about("lowest priority, and Huber threshold (lap)", default=1.0)
-    omega: Share = _about("how strongly reliability counts (reaper)", default=0.2)
+    scheme_keys: ClassVar = {"eps", "clip", "kappa", "relative", "omega"}  # Each has only some.
+
+    target: Target = _is("per_dqn.replay.Proportional", "the scheme's class", alias="_target_")
+    name: str = "proportional"
+    capacity: Count = _is(100_000, "transitions kept")
+    uniform_mix: Share = _is(0.0, "share of draws that are uniform")
+    recent_mix: Share = _is(0.0, "share of draws that favour recent transitions")
+    update_every: Count = _is(1, "write priorities back in one batch every this many updates")
+    provenance: StrictBool = _is(True, "store each transition's step and episode, for load_replay")
+    fields: list[Part] = _is([], "classes that each store one more thing per transition")
+    stages: list[Part] = _is([], "classes between the collector and the buffer")
+    eps: NonNegative = _is(None, "added to each priority (proportional, rank, reaper)")
+    clip: Positive | None = _is(None, "cap on the absolute error (proportional)")
+    kappa: Positive = _is(None, "lowest priority, and Huber threshold (lap)")
+    relative: StrictBool = _is(None, "kappa counts in mean errors, not in their units (lap)")
+    omega: Share = _is(None, "how strongly reliability counts (reaper)")
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in self.scheme_keys & self.model_fields_set}
 
 
 class PreprocessSettings(Section):
-    scale_by_bounds: StrictBool = _about("map each bounded observation to [-1, 1]")
-    frame_stack: Few = _about("observations stacked into one")
-    clip_rewards: StrictBool = _about("clip rewards to [-1, 1], for learning only")
-    image: StrictBool | dict[str, StrictBool] | None = _about(
-        "convolve the observation: true, false or {PART:true,...}; null: as the data suggest",
-        default=None,
-    )
-    nested_images: StrictBool = _about("convolve images inside a Dict or Tuple", default=False)
+    frame_stack: Count = _is(1, "observations stacked into one")
+    clip_rewards: StrictBool = _is(False, "clip rewards to [-1, 1], for learning only")
+    image: StrictBool | dict[str, JsonValue] | None = _is(None, "true, false or {PART:true,...}")
+    scale_by_bounds: StrictBool = False
+    nested_images: StrictBool = True
 
 
 class NormalizeSettings(Section):
-    observations: StrictBool = _about("centre and scale each number by the data", default=False)
-    values: StrictBool = _about("learn values in a unit fitted to the rewards", default=False)
+    observations: StrictBool = _is(True, "centre and scale each number by the data")
+    values: StrictBool = _is(True, "learn values in a unit fitted to the rewards")
+    robust: StrictBool = _is(True, "keep outliers in order, and trust a reward once it recurs")
 
 
 class ImitationSettings(Section):
-    priority_bonus: NonNegative = _about("added to a demonstration's error", default=1.0)
-    margin: NonNegative = _about(
-        "DQN: the lead that a demonstrated action should have", default=0.8
-    )
-    weight: NonNegative = _about("DQN: how much falling short of that lead counts", default=1.0)
-    pretrain_updates: Whole = _about("DQN: updates on them before the first step", default=0)
+    priority_bonus: NonNegative = _is(5.0, "added to a demonstration's error")
+    margin: NonNegative = _is(5.0, "DQN: the lead that a demonstrated action should have")
+    weight: NonNegative = _is(10.0, "DQN: how much falling short of that lead counts")
+    pretrain_updates: Whole = _is(2000, "DQN: updates on them before the first step")
 
 
 class AtariSettings(Section):
-    sticky_actions: Share | None = _about("chance of repeating an action; null: the id's own")
-    noop_max: Whole = _about("most no-ops at the start of a game")
-    frame_skip: Count = _about("emulator frames per step")
-    life_loss_terminal: StrictBool = _about("a lost life ends the return, for learning only")
+    sticky_actions: Share | None = _is(None, "chance of repeating an action; null: the id's own")
+    noop_max: Whole = _is(30, "most no-ops at the start of a game")
+    frame_skip: Count = _is(4, "emulator frames per step")
+    life_loss_terminal: StrictBool = _is(False, "a lost life ends the return, for learning only")
 
 
 class TrainSettings(Section):
-    learning_starts: Whole = _about("steps before the first update")
-    every: Count = _about("steps between rounds of updates")
-    updates: Count = _about("updates in each round")
-    horizon: Count | None = _about("steps over which the schedules run; null: steps")
-    precision: Literal["float32", "bfloat16"] = _about("float32, or bfloat16 for images")
-    compile: StrictBool = _about("pass the networks through torch.compile")
+    learning_starts: Whole = _is(1000, "steps before the first update; unless set, half at most")
+    every: Count = _is(2, "steps between rounds of updates")
+    updates: Count = _is(1, "updates in each round")
+    horizon: Count | None = _is(None, "steps over which the schedules run; null: steps")
+    precision: Literal["float32", "bfloat16"] = _is("float32", "or bfloat16, for images")
+    compile: StrictBool = _is(False, "pass the networks through torch.compile")
 
 
 class EvalSettings(Section):
-    every: Whole = _about("steps between evaluations; 0: only at the end")
-    episodes: Few = _about("greedy episodes in each")
-    max_steps: Count | None = _about("cut episodes here; null: the time limit, or else 27,000")
-    stop_at: Real | None = _about("end the run when an evaluation reaches this", default=None)
-    env: str | None = _about("a held-out environment to evaluate on; null: env", default=None)
-    env_kwargs: dict[str, JsonValue] = _about(
-        "its arguments; with eval.env=null, changes to env_kwargs", default={}
-    )
-    env_factory: str | None = None  # The callable that `train(eval_env=...)` was given.
-    share_env: StrictBool = _about(
-        "evaluate on the training environment, between its episodes", default=False
-    )
+    every: Whole = _is(5000, "steps between evaluations; 0: only at the end")
+    episodes: Count = _is(10, "greedy episodes in each")
+    max_steps: Count | None = _is(None, "cut episodes here; null: play them out")
+    stop_at: Real | None = _is(None, "end the run when an evaluation reaches this")
+    env: str | None = _is(None, "a held-out environment to evaluate on; null: env")
+    env_kwargs: dict[str, JsonValue] = _is({}, "its arguments, or else changes to env_kwargs")
+    env_factory: Target | None = None  # The callable that `train(eval_env=...)` was given.
+    share_env: StrictBool = _is(False, "evaluate on the training environment, between episodes")
 
 
 class LogSettings(Section):
-    every: Count = _about("steps between points on the curves")
-    info: list[str] = _about("numbers to log from each episode's last info: [KEY,...]", default=[])
+    every: Count = _is(1000, "steps between points on the curves")
+    info: list[str] = _is([], "numbers to log from each episode's last info: [KEY,...]")
 
 
 class CheckpointSettings(Section):
-    every: Whole | None = _about(
-        "steps between checkpoints; 0: only at the end; null: steps/5, within 10,000 to 250,000"
-    )
+    every: Whole | None = _is(None, "steps between them; 0: at the end; null: about steps/5")
 
 
 class ApexSettings(Section):
-    send_every: Few = _about("transitions in one message from an actor")
-    refresh_every: Count = _about("an actor's steps between fresh weights")
-    timeout: Positive = _about("seconds of silence after which a peer counts as dead")
+    send_every: Count = _is(100, "transitions in one message from an actor")
+    refresh_every: Count = _is(400, "an actor's steps between fresh weights")
+    timeout: Positive = _is(1800.0, "seconds of silence after which a peer counts as dead")
 
 
-class Settings(Section):
-    env: str = _about("any Gymnasium id, or module:Id")
-    env_kwargs: dict[str, JsonValue] = _about("passed to the environment: +env_kwargs.NAME=VALUE")
-    env_factory: str | None = None  # The callable that `train(env=...)` was given.
-    wrappers: list[Part] = _about("wrap the environment: [{_target_:NAME,...},...]", default=[])
-    action_mask: StrictBool | None = _about(
-        "take only legal actions; null: wherever the environment marks them", default=False
-    )
-    memory: StrictBool = _about("act on the whole episode so far", default=False)
-    explore: Literal["epsilon", "deep"] = _about("epsilon or deep", default="epsilon")
-    hindsight: Annotated[Whole, Field(le=100)] = _about(
-        "for goal environments: copies of each step, aimed at goals achieved later", default=0
-    )
-    demos: str | None = _about(
-        "demonstrations: a Minari dataset's id or folder", default=None, min_length=1
-    )
-    num_envs: Few = _about("environments to collect from")
-    env_workers: Whole = _about("processes that step them; 0: this one", default=0)
-    init_from: str | None = _about("start from this run's weights and scaling", default=None)
-    tracker: Literal["wandb", "mlflow"] | None = _about("wandb or mlflow", default=None)
-    callbacks: list[Part] = _about("subclasses of per_dqn.Callback: [NAME,...]", default=[])
-    seed: Whole = _about("the same seed gives the same run on a CPU")
-    steps: Count = _about("environment steps in all; 1e5 and 100_000 both work")
-    alpha: Share = _about("how strongly priorities count: 0 is uniform")
-    beta: Share = _about("how much of the sampling bias the weights undo, at the start")
-    beta_end: Share = _about("the same at the end; beta rises linearly")
-    device: str = _about("auto, cpu, cuda, cuda:N or mps")
-    backend: Literal["auto", "torch", "fused"] = _about("auto, torch (autograd) or fused (Numba)")
-    threads: Few | None = _about("CPU threads; null: all cores for large networks, else 1")
-    agent: Annotated[DQNSettings | TD3Settings | SACSettings, Field(discriminator="kind")]
-    network: NetworkSettings
-    replay: ReplaySettings
-    preprocess: PreprocessSettings
+class Settings(Section, validate_default=True):
+    env: str = _is("CartPole-v1", "any Gymnasium id, or module:Id")
+    env_kwargs: dict[str, JsonValue] = _is({}, "passed to the environment: env_kwargs.NAME=VALUE")
+    env_factory: Target | None = None  # The callable that `train(env=...)` was given.
+    wrappers: list[Part] = _is([], "wrap the environment: [{_target_:NAME,...},...]")
+    action_mask: StrictBool | None = _is(False, "take only legal actions; null: if they are marked")
+    memory: StrictBool = _is(False, "act on the whole episode so far")
+    explore: Literal["epsilon", "deep"] = _is("epsilon", "or deep, where rewards are hard to find")
+    hindsight: Whole = _is(0, "goal environments: copies of each step, aimed at later goals")
+    demos: str | None = _is(None, "demonstrations: a Minari dataset's id or folder", min_length=1)
+    num_envs: Count = _is(1, "environments to collect from")
+    env_workers: Whole = _is(0, "processes that step them; 0: this one")
+    init_from: str | None = _is(None, "start from this run's weights and scaling")
+    tracker: Literal["wandb", "mlflow"] | None = _is(None, "wandb or mlflow")
+    callbacks: list[Part] = _is([], "subclasses of per_dqn.Callback: [NAME,...]")
+    seed: Whole = _is(0, "the same seed gives the same run on a CPU")
+    steps: Count = _is(100_000, "environment steps in all; 1e5 works too")
+    alpha: Share = _is(0.6, "how strongly priorities count: 0 is uniform")
+    beta: Share = _is(0.4, "how much of the sampling bias the weights undo, at the start")
+    beta_end: Share = _is(1.0, "the same at the end; beta rises linearly")
+    device: str = _is("auto", "cpu, cuda, cuda:N or mps", pattern=_DEVICES)
+    backend: Literal["auto", "torch", "fused"] = _is("auto", "torch (autograd) or fused (compiled)")
+    threads: Count | None = _is(None, "CPU threads; null: all cores for large networks, else 1")
+    agent: DQNSettings | TD3Settings | SACSettings = Field(DQNSettings(), discriminator="kind")
+    network: NetworkSettings = NetworkSettings()
+    replay: ReplaySettings = ReplaySettings()
+    preprocess: PreprocessSettings = PreprocessSettings()
     normalize: NormalizeSettings = NormalizeSettings()
     imitation: ImitationSettings = ImitationSettings()
-    atari: AtariSettings
-    train: TrainSettings
-    eval: EvalSettings
-    log: LogSettings
-    checkpoint: CheckpointSettings
-    apex: ApexSettings
+    atari: AtariSettings = AtariSettings()
+    train: TrainSettings = TrainSettings()
+    eval: EvalSettings = EvalSettings()
+    log: LogSettings = LogSettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()
+    apex: ApexSettings = ApexSettings()
 
-    @model_validator(mode="after")
-    def _known_device(self) -> "Settings":
-        if not re.fullmatch(r"auto|cpu|mps|cuda(:(0|[1-9][0-9]?))?", self.device):
-            raise ValueError(f"device={self.device} is unknown: use auto, cpu, cuda, cuda:N or mps")
-        return self
-
-    @model_validator(mode="after")
-    def _options_that_need_q_values(self) -> "Settings":
-        for key, on in ("network.dueling", self.network.dueling), ("action_mask", self.action_mask):
-            if on and self.agent.kind != "dqn":
-                raise ValueError(f"{key} is for DQN and Rainbow, not for {self.agent.name}")
-        return self
-
-    @model_validator(mode="after")
-    def _options_that_hindsight_lacks(self) -> "Settings":
-        if self.hindsight and self.preprocess.frame_stack > 1:
-            raise ValueError("hindsight can't relabel a stack; set preprocess.frame_stack=1")
-        if self.hindsight and self.replay.name == "reaper":
-            raise ValueError("replay=reaper needs whole episodes, and hindsight's copies form none")
-        return self
-
-    @model_validator(mode="after")
-    def _work_for_each_worker(self) -> "Settings":
-        if self.env_workers > self.num_envs:
-            raise ValueError(
-                f"env_workers={self.env_workers} needs as many environments; "
-                f"add num_envs={self.env_workers}"
-            )
-        return self
+    @field_validator("network", "imitation", "train")
+    @classmethod
+    def _defaults_that_follow(cls, section: Any, info: pydantic.ValidationInfo) -> Any:
+        """The context may name the environment's `family`, and keys that were only `suggested`."""
+        agent, context = info.data.get("agent", DQNSettings()), info.context or {}
+        stated = section.model_fields_set - context.get("suggested", {}).get(info.field_name, set())
+        changes = agent.other_defaults.get(info.field_name, {}).copy()
+        if info.field_name == "train":
+            horizon = section.horizon or info.data.get("steps", 0)
+            changes["learning_starts"] = min(section.learning_starts, horizon // 2)
+        changes = {key: value for key, value in changes.items() if key not in stated}
+        if info.field_name == "network" and section.dueling is None:
+            fits = section.target == BUILT_IN_NETWORK and agent.actions == "discrete"
+            changes["dueling"] = fits and context.get("family") in (None, "tabular")
+        return section.model_copy(update=changes)
 
     @property
     def scales_values(self) -> bool:
-        """A support that the user has set is in the user's units, and so keeps values in them."""
-        agent = self.agent
-        fixed = agent.kind == "dqn" and agent.categorical and {agent.v_min, agent.v_max} != {None}
-        return self.normalize.values and not fixed
+        return self.normalize.values and not self.agent.fixes_units
 
     @property
     def horizon(self) -> int:
@@ -329,12 +343,20 @@ class Settings(Section):
         every = self.checkpoint.every
         return min(max(self.steps // 5, 10_000), 250_000) if every is None else every
 
-    def as_dict(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude_unset=True)
+    def as_dict(self, secrets: bool = False) -> dict[str, Any]:
+        """As JSON data. Without `secrets`, it is safe to write and to print."""
+        unused = self.replay.scheme_keys - self.replay.options.keys()
+        values = self.model_dump(mode="json", exclude={"replay": unused})
+        return values if secrets else hidden(values)
 
     def by_key(self) -> dict[str, Any]:
-        """Every setting under its dotted key, with those that a stored run lacks filled in."""
-        return flatten(self.model_dump(mode="json"))
+        return flatten(self.as_dict())
+
+    def differences(self, other: "Settings") -> dict[str, tuple[Any, Any]]:
+        """By dotted key, this value and the other's. A secret may change, and so never differs."""
+        own, others = self.by_key(), other.by_key()
+        pairs = {key: (own.get(key), others.get(key)) for key in own | others}
+        return {key: two for key, two in pairs.items() if two[0] != two[1] and HIDDEN not in two}
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

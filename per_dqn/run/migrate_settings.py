@@ -1,0 +1,28 @@
+"""The settings of a run of format 1 or 2, as today's."""
+
+from typing import Any
+
+# What a run did before each key existed.
+_TOP = {"action_mask": False, "memory": False, "explore": "epsilon"}
+_SECTIONS: dict[str, dict[str, Any]] = {
+    "agent": {"fitted": [], "bound_values": False},
+    "network": {"layer_norm": False},
+    "replay": {"recent_mix": 0.0, "provenance": False},
+    "normalize": {"observations": False, "values": False, "robust": False},
+    "imitation": {"priority_bonus": 1.0, "margin": 0.8, "weight": 1.0, "pretrain_updates": 0},
+}
+_DQN = {"hold_fraction": None, "cut_returns": False, "remove_luck": False}
+_PART_OF_THE_TASK = "scale_by_bounds", "nested_images"  # See migrate_task.py.
+
+
+def migrated_settings(values: dict[str, Any]) -> dict[str, Any]:
+    today = _TOP | values
+    for name, before in _SECTIONS.items():
+        today[name] = before | values.get(name, {})
+    if today["agent"].get("kind") == "dqn":
+        today["agent"] = _DQN | today["agent"]
+    if "kappa" in today["replay"]:
+        today["replay"].setdefault("relative", False)
+    preprocess = values.get("preprocess", {})
+    today["preprocess"] = {k: v for k, v in preprocess.items() if k not in _PART_OF_THE_TASK}
+    return today
