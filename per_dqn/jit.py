@@ -1,10 +1,16 @@
-"""How the project's Numba kernels are compiled and cached."""
+"""How the project's Numba kernels are compiled and cached.
+
+A kernel may use code and constants from its own folder and from this file, and from nowhere else.
+"""
 
 import contextlib
+import ctypes
 import functools
 import hashlib
-import re
+import pickle
+import sys
 import tempfile
+import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -12,7 +18,7 @@ from typing import Any, TypeVar, cast
 import numba
 from filelock import FileLock, Timeout
 from llvmlite import ir
-from numba.core import cgutils, event
+from numba.core import caching, cgutils, event, serialize
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -21,7 +27,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 # Sums may be reordered into vector lanes. The flags that assume finite values stay off.
 _REORDER = {"reassoc", "contract", "nsz"}
-_IMPORT = re.compile(r"^(?:from|import) (per_dqn[\w.]*)(?: import (\([^)]*|.*))?", re.MULTILINE)
 
 
 def kernel(function: Function) -> Function:
@@ -42,36 +47,54 @@ def recorded(function: Function) -> Function:
 def _cached(function: Function, **options: bool) -> Function:
     compiled = numba.njit(**_OPTIONS, **options)(function)
     with contextlib.suppress(RuntimeError):  # No cache folder is writable.
-        compiled.enable_caching()
-        # Numba stamps its cache with the kernel's own file, and so misses edits to what it calls.
-        compiled._cache._cache_file._source_stamp = _sources_digest(function.__code__.co_filename)
-        # Before each load Numba would import its whole compiler, which takes most of a second.
-        compiled._cache.load_overload = compiled._cache._load_overload
+        compiled._cache = _Cache(function)
     return cast(Function, compiled)
 
 
-@functools.cache
-def _sources_digest(filename: str) -> str:
-    """Of this file, and of every module of the package that it imports, however indirectly."""
-    sources, waiting = {}, [Path(filename)]
-    while waiting:
-        if (path := waiting.pop()) not in sources:
-            sources[path], imported = _read(path)
-            waiting += imported
-    return hashlib.sha256("".join(sources.values()).encode()).hexdigest()
+class _Cache(caching.FunctionCache):
+    """Keeps each compiled version in one file, named by all that its machine code depends on.
+
+    Numba's own cache has an index of numbered files, which a failed write or a second kind of CPU
+    can leave pointing at the wrong code, and it misses edits to what a kernel calls.
+    """
+
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        self._kernel = f"{function.__module__}.{function.__name__}"
+        self._sources = _digest_of_sources(Path(function.__code__.co_filename).parent)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            stored = self._path(signature, context.codegen()).read_bytes()
+        except OSError:
+            return None
+        checksum, code = stored[:32], stored[32:]
+        whole = checksum == hashlib.sha256(code).digest()
+        return self._impl.rebuild(context, pickle.loads(code)) if whole else None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        path, code = self._path(signature, compiled.codegen), serialize.dumps(compiled._reduce())
+        scratch = path.with_suffix(f".{uuid.uuid4().hex}")
+        with contextlib.suppress(OSError):  # A full disk costs only the next run's time.
+            try:
+                scratch.write_bytes(hashlib.sha256(code).digest() + code)
+                scratch.replace(path)
+            finally:
+                scratch.unlink(missing_ok=True)
+            for other in path.parent.glob(f"{self._kernel}-*.kernel"):
+                if self._sources not in other.name:
+                    other.unlink()
+
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        target = signature, codegen.magic_tuple(), numba.__version__, sys.version
+        version = hashlib.sha256(repr(target).encode()).hexdigest()[:16]
+        return Path(self.cache_path, f"{self._kernel}-{self._sources}-{version}.kernel")
 
 
 @functools.cache
-def _read(path: Path) -> tuple[str, list[Path]]:
-    """A module's text, and the package's files that it imports."""
-    text, imported = path.read_text(encoding="utf-8") if path.is_file() else "", []
-    for module, names in _IMPORT.findall(text):
-        base = Path(__file__).parents[1].joinpath(*module.split("."))
-        inner = [base / f"{name}.py" for name in re.findall(r"\w+", names)] if base.is_dir() else []
-        imported += [base.with_suffix(".py"), *inner]
-        if not any(map(Path.is_file, inner)):
-            imported.append(base / "__init__.py")
-    return text, imported
+def _digest_of_sources(folder: Path) -> str:
+    paths = Path(__file__), *sorted(folder.glob("[!.]*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).hexdigest()[:16]
 
 
 def subroutine(function: Function) -> Function:
@@ -105,6 +128,15 @@ def copy_bytes(_typing: Any, target: Any, source: Any, count: Any) -> Any:
         cgutils.raw_memcpy(builder, *pointers, args[2], 1)
 
     return numba.void(numba.int64, numba.int64, numba.int64), generate
+
+
+if numba.config.DISABLE_JIT:  # Kernels then run as plain Python, which can't call intrinsics.
+
+    def prefetch(array: Any, offset: Any) -> None:
+        pass
+
+    def copy_bytes(target: Any, source: Any, count: Any) -> None:
+        ctypes.memmove(int(target), int(source), int(count))
 
 
 def emit_prefetch(builder: Any, address: Any) -> None:
