@@ -53,7 +53,8 @@ def atari_kwargs(settings: AtariSettings) -> dict[str, Any]:
     return kwargs
 
 
-def wrap_atari(env: gym.Env, settings: AtariSettings) -> gym.Env:
+def wrap_atari(env: gym.Env, settings: AtariSettings, limit: int | None) -> gym.Env:
+    """`limit` counts steps. Under the preprocessing it would count frames."""
     game: Any = env.unwrapped
     if game._frameskip != 1 and settings.frame_skip > 1:
         raise SettingsError("env_kwargs.frameskip would skip frames twice; use atari.frame_skip")
@@ -62,6 +63,8 @@ def wrap_atari(env: gym.Env, settings: AtariSettings) -> gym.Env:
     env = gym.wrappers.AtariPreprocessing(
         env, noop_max=settings.noop_max if can_wait else 0, frame_skip=settings.frame_skip
     )
+    if limit and limit > 0:
+        env = gym.wrappers.TimeLimit(env, limit)
     return MarkLostLives(env) if settings.life_loss_terminal else env
 
 

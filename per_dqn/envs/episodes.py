@@ -1,22 +1,33 @@
 """One environment's endless run of episodes, in the agent's terms, restorable in mid-episode."""
 
+import time
 from collections.abc import Callable
 from typing import Any
+from zlib import crc32
 
 import gymnasium as gym
 import numpy as np
 
-from per_dqn.envs import interface, masks
+from per_dqn.envs import interface
 from per_dqn.envs.arcade import LIFE_LOST
 from per_dqn.envs.observations import VectorObservations
 from per_dqn.envs.spaces import one_line, shown
 from per_dqn.envs.task import Task
-from per_dqn.errors import EnvError, NonFiniteError
+from per_dqn.errors import EnvError, NonFiniteError, SettingsError
+from per_dqn.guest.generators import OwnGenerators
 from per_dqn.jit import kernel
 
 _LONGEST_REPLAY = 200_000  # Steps. Past this an episode's actions are dropped, to bound memory.
+_LONG_REPLAY, _SECONDS_BETWEEN_REPORTS = 10_000, 5
 _LARGEST_REWARD = 1e35  # Leaves room in a float32 for an n-step sum.
 _FINITE = float(np.finfo(np.float32).max)
+
+Say = Callable[[str], None]
+ChooseTask = Callable[[Any, dict[str, Any]], Task]  # From what the first reset gave.
+
+
+def _ignore(_message: str) -> None:
+    pass
 
 
 class Episodes:
@@ -24,64 +35,105 @@ class Episodes:
 
     That needs nothing from the environment but determinism, and works where pickling loses state.
     `obs`, `mask`, `info` and `over` describe the present state, and `raw` is `obs` as it came.
+    Without a `task`, the environment's spaces give one.
     """
 
     def __init__(
-        self, env: gym.Env, task: Task, seed: Any, warn: Callable[[str], None] = lambda _: None
+        self,
+        env: gym.Env,
+        task: Task | ChooseTask | None = None,
+        seed: Any = None,
+        warn: Say = _ignore,
+        say: Say = _ignore,
     ) -> None:
-        self.env, self.task, self._warn = env, task, warn
-        self._encode, self.decode = task.observations.encode, task.actions.decode
-        self._range = _plausible_range(task.observations)
+        self.env, self._wanted_task, self._warn, self.say = env, task, warn, say
         self._rng = np.random.default_rng(seed)
+        self._generators = OwnGenerators()
+        self._action_space: gym.Space | None = None
         self.mask: Any = None
+        self.episode = self.run_step = 0  # The collector counts these.
+        self.never_ends: bool | None = None  # Evaluation finds that out.
         self.reset()
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """A copy, since the environment may refill its own."""
+        return interface.snapshot(self._info)
 
     def reset(self, seed: int | None = None) -> None:
         self.seed = int(self._rng.integers(2**31)) if seed is None else seed
         self._actions: list[Any] = []
+        self._checksums: list[int] = []  # Of each state and reward, to hold a replay to.
         self.obs: Any = None  # It stays so if the environment fails to begin the episode.
         self.score, self.length, self.over = 0.0, 0, False
+        env, generators = self.env, self._generators
+        self._step = self._step_apart if generators.needed else env.step
         try:
-            result = self.env.reset(seed=self.seed)
-            if not interface.is_reset_result(result):
-                raise EnvError(interface.OLD_GYM)
-            self._observe(*result, terminated=False)
+            obs, info = interface.checked_reset(generators.reset(env.reset, self.seed))
+            if env.action_space is not self._action_space:
+                self._take_spaces(obs, info)
+            row = self._encode(obs)
+            if self._range is not None and not _within(row, self._range):
+                self._out_of_range(obs, row)
         except (TypeError, ValueError) as error:
-            interface.explain_reset(self.env, error)
+            interface.explain_reset(env, error)
             raise
+        self.previous_mask, self.mask = None, self._legal(info, False)
+        self.obs, self.raw, self._info = row, obs, info
+        self._checksums.append(crc32(row))
 
     def step(self, action: Any) -> tuple[float, bool, bool]:
         """The reward, whether the return ends here, and whether the episode does."""
         try:
-            obs, reward, terminated, truncated, info = self.env.step(self.decode(action))
-            reward = (
-                float(reward)
-                if isinstance(reward, float)
-                else interface.one_number("reward", reward)
-            )
-            if type(terminated) is not bool or type(truncated) is not bool:
-                terminated = bool(interface.one_number("terminated", terminated))
-                truncated = bool(interface.one_number("truncated", truncated))
-            if not isinstance(info, dict):
-                raise EnvError(f"the environment's info must be a dict: got {shown(info)}")
-            if not abs(reward) < _LARGEST_REWARD:
-                raise NonFiniteError(f"the environment gave a non-finite or huge reward ({reward})")
-            self._observe(obs, info, terminated)
+            obs, reward, terminated, truncated, info = self._step(self.decode(action))
+            row = self._encode(obs)
         except ValueError as error:
             interface.explain_step(error)
             raise
+        if type(reward) is not float:
+            reward = interface.one_number("reward", reward)
+        if type(terminated) is not bool or type(truncated) is not bool:
+            terminated = bool(interface.one_number("terminated", terminated))
+            truncated = bool(interface.one_number("truncated", truncated))
+        if not isinstance(info, dict):
+            raise EnvError(f"the environment's info must be a dict: got {shown(info)}")
+        if not -_LARGEST_REWARD < reward < _LARGEST_REWARD:
+            raise NonFiniteError(f"the environment gave a non-finite or huge reward ({reward})")
+        if self._range is not None and not _within(row, self._range):
+            self._out_of_range(obs, row)
+        if info or self.mask is not None:
+            self.previous_mask, self.mask = self.mask, self._legal(info, terminated)
+        self.obs, self.raw, self._info = row, obs, info
         self.score += reward
         self.length += 1
         if self.length <= _LONGEST_REPLAY:
             self._actions.append(action)
-        self.over = terminated or truncated
-        return reward, terminated or info.get(LIFE_LOST, False), self.over
+            self._checksums.append(crc32(row) ^ hash(reward))
+        self.over = over = terminated or truncated
+        return reward, terminated or info.get(LIFE_LOST, False), over
+
+    def take_back(self, obs: np.ndarray, score: float) -> None:
+        """Leave the last step out of the checkpoint. The environment itself has moved on."""
+        self.obs, self.score, self.length = obs, score, self.length - 1
+        del self._actions[self.length :], self._checksums[self.length + 1 :]
+
+    def call(self, function: Callable[[gym.Env, Any], Any], argument: Any) -> Any:
+        """`function(env, argument)`, in whichever process the environment lives."""
+        in_worker = getattr(self.env, "apply_in_worker", None)
+        return in_worker(function, argument) if in_worker else function(self.env, argument)
+
+    def allows(self, action: Any) -> bool:
+        return self.mask is None or bool(self.mask[action])
 
     def state_dict(self) -> dict[str, Any]:
+        whole = self.length <= _LONGEST_REPLAY
         return {
             "rng": self._rng.bit_generator.state,
+            "generators": self._generators.state_dict(),
+            "episode": self.episode,
             "seed": self.seed,
-            "actions": np.array(self._actions),
+            "actions": np.array(self._actions if whole else []),
+            "checksums": np.array(self._checksums if whole else [], np.int64),
             "obs": self.obs,
             "score": self.score,
             "length": self.length,
@@ -89,40 +141,53 @@ class Episodes:
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
         """Whether the episode came back exactly. If it did not, a new one has begun."""
-        self._rng.bit_generator.state = state["rng"]
-        self.reset(state["seed"])
-        strayed = any(not self.allows(a) or self.step(a)[2] for a in state["actions"])
-        same_tally = (self.score, self.length) == (state["score"], state["length"])
-        same_obs = state["obs"] is None or np.array_equal(self.obs, state["obs"])
-        exact = not strayed and same_tally and same_obs
+        self._rng.bit_generator.state, self.episode = state["rng"], state["episode"]
+        spec, actions = self.env.unwrapped.spec, state["actions"]
+        repeats = not (spec and spec.nondeterministic and state["length"])
+        self._generators.load_state_dict(state["generators"], len(actions))
+        exact = repeats and len(actions) == state["length"] and self._replay(state)
         if not exact:
             self.reset()
         return exact
 
-    def allows(self, action: Any) -> bool:
-        return self.mask is None or bool(self.mask[action])
+    def _replay(self, state: dict[str, Any]) -> bool:
+        """No action is sent once anything has differed, since it may reach a real system."""
+        self.reset(state["seed"])
+        expected, length = state["checksums"].tolist(), state["length"]
+        report_at = time.monotonic() + _SECONDS_BETWEEN_REPORTS * (length < _LONG_REPLAY)
+        for index, action in enumerate(state["actions"]):
+            differs = index < len(expected) and expected[index] != self._checksums[index]
+            if differs or self.over or not self.allows(action):
+                return False
+            if time.monotonic() >= report_at:
+                self.say(f"Replaying the open episode: step {index:,} of {length:,}")
+                report_at = time.monotonic() + _SECONDS_BETWEEN_REPORTS
+            self.step(action)
+        same_obs = state["obs"] is None or np.array_equal(self.obs, state["obs"])
+        return not length or (same_obs and self.score == state["score"] and not self.over)
 
-    def _observe(self, obs: Any, info: dict[str, Any], terminated: bool) -> None:
-        row = self._encode(obs)
-        if self._range is not None and not _within(row, self._range):
-            self._out_of_range(obs, row)
-        if self.task.masked:
-            self.previous_mask, self.mask = self.mask, self._legal(info.get(masks.MASK), terminated)
-        self.obs, self.raw, self.info = row, obs, info
+    def _step_apart(self, action: Any) -> Any:
+        if not self._generators.needed:
+            self._step = self.env.step
+        return self._generators.step(self.env.step, action)
 
-    def _legal(self, mask: Any, terminated: bool) -> np.ndarray:
-        actions: Any = self.task.actions
-        if terminated:  # Nothing is bootstrapped from here, so its mask may be anything.
-            return np.zeros(actions.size, bool)
-        if mask is None:
-            raise EnvError(f"action_mask=true, but the environment has no mask in {masks.PLACES}")
-        try:
-            legal = actions.legal(mask)
-        except ValueError as error:
-            raise EnvError(str(error)) from None
-        if not legal[legal.argmax()]:
-            raise EnvError("the action mask leaves no legal action in a state that is not terminal")
-        return legal
+    def _take_spaces(self, obs: Any, info: dict[str, Any]) -> None:
+        """Only after a reset, since some environments settle their spaces in it."""
+        observed, acted, task = self.env.observation_space, self.env.action_space, self._wanted_task
+        if not isinstance(task, Task):
+            task = task(obs, info) if task else Task(observed, acted)
+        else:
+            try:
+                task = task.on(observed, acted)
+            except SettingsError as error:
+                if self._action_space is None:
+                    raise
+                raise EnvError(f"the environment has changed its spaces: {error}") from None
+        if self._action_space is None:
+            self._range = _plausible_range(task.observations)
+        self.task = self._wanted_task = task
+        self._encode, self.decode = task.observations.encode, task.actions.decode
+        self._legal, self._action_space = task.legal, acted
 
     def _out_of_range(self, obs: Any, row: np.ndarray) -> None:
         if not np.isfinite(row).all():
@@ -141,8 +206,7 @@ def _plausible_range(observations: Any) -> np.ndarray | None:
         return None
     low, high = (bound.clip(-_FINITE, _FINITE) for bound in (observations.low, observations.high))
     spare = np.where(low < high, high - low, _FINITE)
-    wide = (np.array([low - spare, high + spare]) - observations.centre) * observations.gain
-    return wide.clip(-_FINITE, _FINITE)
+    return np.array([low - spare, high + spare]).clip(-_FINITE, _FINITE)
 
 
 @kernel

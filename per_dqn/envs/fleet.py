@@ -34,7 +34,7 @@ class Fleet:
         if settings.env_workers:
             if spare:
                 self.close()
-            self._workers = Workers(self._recipe, settings.num_envs, settings.env_workers)
+            self._workers = Workers(self._recipe, [(i,) for i in range(settings.num_envs)], settings.env_workers)
             self._training = list(self._workers.envs)
         else:
             self._training = spare + [

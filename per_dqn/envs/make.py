@@ -1,79 +1,129 @@
 """From the settings to a ready environment."""
 
-import copy
+import contextlib
 import dataclasses
+import functools
+import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec
+import numpy as np
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from per_dqn.config import Settings, literals, targets
-from per_dqn.config.given import NOTHING, Given, is_importable
-from per_dqn.config.settings import Pluggable
-from per_dqn.envs import arcade
-from per_dqn.envs.interface import OLD_GYM
-from per_dqn.envs.masks import MaskInInfo
-from per_dqn.envs.observations import observations_for
+from per_dqn.envs import arcade, masks
+from per_dqn.envs.interface import not_an_env
 from per_dqn.envs.registry import find_spec
-from per_dqn.envs.spaces import in_own_form
+from per_dqn.envs.spaces import stacked_space
+from per_dqn.envs.wrappers import Copied, Wrapper, wrapped
 from per_dqn.errors import SettingsError, import_extra, missing_extra
+from per_dqn.guest import generators
 
 Origin = EnvSpec | Callable[..., gym.Env]
-Wrapper = Callable[[gym.Env], gym.Env]
+Instance = tuple[int, ...]  # Tells one instance of a run from the others.
+
+FIRST: Instance = (0,)
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
-    """Makes the environment as the agent sees it, here or in a worker."""
+class EnvFactory:
+    """Makes the environment as the agent sees it, here or in a worker, always from `folder`."""
 
     settings: Settings
     origin: Origin
-    wrappers: Sequence[Wrapper]
+    wrappers: Sequence[Wrapper] = ()
+    folder: str = dataclasses.field(default_factory=os.getcwd)
 
     @classmethod
-    def of(cls, settings: Settings, given: Given = NOTHING) -> "Recipe":
-        origin = given.env or _stored_factory(settings) or find_spec(settings.env)
-        return cls(settings, origin, find_wrappers(settings.wrappers, given))
+    def of(cls, settings: Settings) -> "EnvFactory":
+        origin = _origin("env", settings.env_factory, settings.env)
+        wrappers = [
+            targets.constructor("wrappers", entry, gym.Wrapper, or_function=True)
+            for entry in settings.wrappers
+        ]
+        return cls(settings, origin, wrappers)
 
     @property
     def family(self) -> str | None:
-        return family_of(self.origin, self.settings.env_kwargs)
+        origin, kwargs = self.origin, self.settings.env_kwargs
+        return arcade.family(origin, kwargs) if isinstance(origin, EnvSpec) else None
 
-    def make(self, render: bool = False) -> gym.Env:
-        return self.stacked(self.make_unstacked(render))
+    def elsewhere(
+        self,
+        env: str | Origin | None = None,
+        env_kwargs: Mapping[str, Any] | None = None,
+        wrappers: Sequence[Wrapper] | None = None,
+    ) -> "EnvFactory":
+        """For another environment. On the same one, `env_kwargs` are changes to its own."""
+        origin = find_spec(env) if isinstance(env, str) else env or self.origin
+        kwargs = self.settings.env_kwargs if origin == self.origin else {}
+        changes: dict[str, Any] = {"env_kwargs": {**kwargs, **(env_kwargs or {})}}
+        if origin != self.origin:
+            changes["env"] = origin.id if isinstance(origin, EnvSpec) else literals.named(origin)
+        wrappers = self.wrappers if wrappers is None else wrappers
+        return EnvFactory(self.settings.model_copy(update=changes), origin, wrappers, self.folder)
 
-    def make_unstacked(self, render: bool = False) -> gym.Env:
+    def held_out(self) -> "EnvFactory | None":
+        """For the environment that `eval_env`, `eval.env` and `eval.env_kwargs` describe."""
+        options = self.settings.eval
+        if options.env_factory or options.env:
+            origin = _origin("eval.env", options.env_factory, options.env or "")
+            return self.elsewhere(origin, options.env_kwargs)
+        return self.elsewhere(None, options.env_kwargs) if options.env_kwargs else None
+
+    def make(self, render: bool = False, instance: Instance = FIRST) -> gym.Env:
+        return self.stacked(self.make_unstacked(render, instance))
+
+    def make_unstacked(self, render: bool = False, instance: Instance = FIRST) -> gym.Env:
         """The form in which demonstrations are recorded."""
-        settings, family = self.settings, self.family
-        kwargs = arcade.atari_kwargs(settings.atari) if family == "atari" else {}
-        kwargs |= settings.env_kwargs
+        return self.with_masks(self.make_wrapped(render, instance))
+
+    def make_wrapped(self, render: bool = False, instance: Instance = FIRST) -> gym.Env:
+        """With the user's wrappers, and before ours."""
+        settings, family, kwargs = self.settings, self.family, dict(self.settings.env_kwargs)
         if render and isinstance(self.origin, EnvSpec | type):
             kwargs["render_mode"] = "rgb_array"
-        env = make_plain(self.origin, kwargs)
-        if family == "atari":
-            env = arcade.wrap_atari(env, settings.atari)
-        if family == "minatar":
-            env = arcade.FreshMinAtar(env)
-        env = wrapped(env, self.wrappers)
-        return MaskInInfo(env) if settings.action_mask else env
+        with self._constructing(instance):
+            if family == "atari":
+                limit = _episode_limit(literals.decode(kwargs))
+                kwargs = arcade.atari_kwargs(settings.atari) | kwargs | {"max_episode_steps": -1}
+                env = arcade.wrap_atari(make_plain(self.origin, kwargs), settings.atari, limit)
+            else:
+                env = make_plain(self.origin, kwargs)
+            return wrapped(arcade.FreshMinAtar(env) if family == "minatar" else env, self.wrappers)
+
+    def with_masks(self, env: gym.Env) -> gym.Env:
+        return env if self.settings.action_mask is False else masks.with_mask_in_info(env)
 
     def stacked(self, env: gym.Env) -> gym.Env:
         frames = self.settings.preprocess.frame_stack
         if frames == 1:
             return env
         # Stacking would hide a frame that contradicts its space.
-        env = env if self.family == "atari" else _Copied(env, checked=True)
-        return gym.wrappers.FrameStackObservation(env, frames)
+        frame = env if self.family == "atari" and not self.wrappers else Copied(env, checked=True)
+        stack: gym.Env = gym.wrappers.FrameStackObservation(frame, frames)
+        stack.observation_space = stacked_space(env.observation_space, frames)
+        return stack
+
+    @contextlib.contextmanager
+    def _constructing(self, instance: Instance) -> Iterator[None]:
+        """A constructor may draw from the global generators, and an earlier one may have moved.
+
+        The folder that it changes to itself stays current, since the environment may rely on that.
+        """
+        with contextlib.suppress(OSError):
+            os.chdir(self.folder)
+        if isinstance(self.origin, EnvSpec):
+            _creator(self.origin)  # Its module may bring torch, which is seeded only if present.
+        entropy = np.random.SeedSequence([self.settings.seed, *instance, len(instance)])
+        with generators.seeded(int(entropy.generate_state(1)[0])):
+            yield
 
 
 def make_env(settings: Settings) -> gym.Env:
-    return Recipe.of(settings).make()
-
-
-def family_of(origin: Origin, kwargs: Mapping[str, Any]) -> str | None:
-    return arcade.family(origin, kwargs) if isinstance(origin, EnvSpec) else None
+    return EnvFactory.of(settings).make()
 
 
 def make_plain(origin: Origin, stored_kwargs: Mapping[str, Any]) -> gym.Env:
@@ -81,101 +131,84 @@ def make_plain(origin: Origin, stored_kwargs: Mapping[str, Any]) -> gym.Env:
     kwargs = literals.decode(dict(stored_kwargs))
     if isinstance(origin, EnvSpec):
         return _make_registered(origin, kwargs)
-    return _an_env(origin(**kwargs), "env")
+    return _an_env(origin, "env", **kwargs)
 
 
-def find_wrappers(entries: Sequence[Pluggable], given: Given) -> list[Wrapper]:
-    found = []
-    for index, entry in enumerate(entries):
-        if given.wrappers is not None and callable(given.wrappers[index]):
-            found.append(given.wrappers[index])
-        elif is_importable(entry.target):
-            options = {key: _located(value) for key, value in (entry.model_extra or {}).items()}
-            entry = entry.model_copy(update=options)
-            found.append(targets.constructor("wrappers", entry, gym.Wrapper, or_function=True))
-        else:
-            raise _ask_again("wrappers=[...]", entry.target)
-    return found
+def _origin(key: str, factory: str | None, env: str) -> Origin:
+    return targets.locate(key, factory, gym.Env, or_function=True) if factory else find_spec(env)
 
 
-def wrapped(env: gym.Env, wrappers: Sequence[Wrapper]) -> gym.Env:
-    env = _Copied(env) if wrappers else env
-    for index, wrapper in enumerate(wrappers):
-        env = _an_env(wrapper(env), f"wrappers[{index}]")
-    return env
+def _an_env(creator: Callable[..., Any], maker: str, /, **kwargs: Any) -> gym.Env:
+    made = creator(**kwargs)
+    if not isinstance(made, gym.Env):
+        raise not_an_env(made, maker)
+    return made
 
 
-class _Copied(gym.ObservationWrapper):
-    """Wrappers that remember observations keep references, and an environment may refill them."""
-
-    def __init__(self, env: gym.Env, checked: bool = False) -> None:
-        super().__init__(env)
-        self._form = observations_for(env.observation_space) if checked else None
-
-    def observation(self, observation: Any) -> Any:
-        if not self._form:
-            return copy.deepcopy(observation)
-        self._form.encode(observation)
-        return in_own_form(self.observation_space, observation)
-
-
-def _located(option: Any) -> Any:
-    """`{_target_: NAME}` among a wrapper's options stands for that function."""
-    if isinstance(option, dict) and option.keys() == {"_target_"}:
-        return targets.locate("wrappers._target_", option["_target_"], gym.Space, or_function=True)
-    return option
-
-
-def _stored_factory(settings: Settings) -> Origin | None:
-    name = settings.env_factory
-    if name is None:
+def _episode_limit(kwargs: Mapping[str, Any]) -> int | None:
+    limit = kwargs.get("max_episode_steps")
+    if limit is None:
         return None
-    if is_importable(name):
-        factory = targets.locate("env", name, gym.Env, or_function=True)
-        # A stored config must not choose both a function and what it is called with.
-        if isinstance(factory, type) or not settings.env_kwargs:
-            return factory
-    raise _ask_again("env=...", name)
+    if not isinstance(limit, int | float) or limit % 1 or not (limit >= 1 or limit == -1):
+        raise SettingsError(f"env_kwargs.max_episode_steps={limit}: must be a count, or -1")
+    return int(limit)
 
 
-def _ask_again(argument: str, name: str) -> SettingsError:
-    return SettingsError(
-        f"this run was made with the callable {name}, which it can't store; pass that again, "
-        f"from Python: per_dqn.train(resume=FOLDER, {argument})"
-    )
-
-
-def _an_env(made: Any, maker: str) -> gym.Env:
-    if isinstance(made, gym.Env):
-        return made
-    if hasattr(made, "step") and not isinstance(made, gym.vector.VectorEnv):
-        raise SettingsError(f"{maker} gave a {type(made).__name__}: {OLD_GYM}")
-    raise SettingsError(f"{maker} must give one gymnasium.Env, but gave a {type(made).__name__}")
+def _creator(spec: EnvSpec) -> Any:
+    entry_point = spec.entry_point
+    if "gymnasium.envs.box2d" in str(entry_point):
+        with warnings.catch_warnings(action="ignore"):  # Its SWIG bindings warn on import.
+            import_extra("Box2D", "box2d", f"env={spec.id}")
+    with _missing_libraries_named(spec):
+        return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
 
 
 def _make_registered(spec: EnvSpec, kwargs: Mapping[str, Any]) -> gym.Env:
-    """The environment as registered. Exceptions from its own code pass through."""
-    entry_point = str(spec.entry_point)
-    if "gymnasium.envs.box2d" in entry_point:
-        with warnings.catch_warnings(action="ignore"):  # Its SWIG bindings warn on import.
-            import_extra("Box2D", "box2d", f"env={spec.id}")
-    limit = kwargs.get("max_episode_steps")
-    if limit is not None:
-        if not isinstance(limit, int | float) or limit % 1 or not (limit >= 1 or limit == -1):
-            raise SettingsError(f"env_kwargs.max_episode_steps={limit}: must be a count, or -1")
-        kwargs = {**kwargs, "max_episode_steps": int(limit)}
+    """As registered, less the wrappers that only check: `Episodes` checks more, in less time."""
+    creator = _creator(spec)
+    if isinstance(creator, type) and not issubclass(creator, gym.Env):
+        raise not_an_env(creator, f"env={spec.id}")
+    options = {"disable_env_checker": True, **kwargs, "max_episode_steps": _episode_limit(kwargs)}
+    spec = dataclasses.replace(spec, order_enforce=False)
+    if not isinstance(creator, type):
+        spec.entry_point = functools.wraps(creator)(
+            functools.partial(_an_env, creator, f"env={spec.id}")
+        )
     try:
-        return gym.make(spec, **{"disable_env_checker": True, **kwargs})
-    except (gym.error.DependencyNotInstalled, ImportError) as error:
-        if not entry_point.startswith(("gymnasium.", "<function _raise")):
-            raise
-        if "pygame" in str(error):
-            raise missing_extra("video", f"env={spec.id}") from error
-        raise SettingsError(f"env={spec.id} can't be made: {error}") from error
+        with _missing_libraries_named(spec):
+            return gym.make(spec, **options)
     except TypeError as error:
-        if "must inherit from the gymnasium.Env" in str(error) or "Gym is incompat" in str(error):
-            raise SettingsError(f"env={spec.id}: {OLD_GYM}") from None
         reason = str(error).split(" was raised from")[0]
         if "unexpected keyword argument" not in reason or not any(key in reason for key in kwargs):
             raise
         raise SettingsError(f"env_kwargs do not fit {spec.id}: {reason}") from error
+
+
+@contextlib.contextmanager
+def _missing_libraries_named(spec: EnvSpec) -> Iterator[None]:
+    """Only for Gymnasium's own environments. A user's failed import keeps its traceback."""
+    entry_point = spec.entry_point
+    module = entry_point if isinstance(entry_point, str) else getattr(entry_point, "__module__", "")
+    try:
+        yield
+    except (gym.error.DependencyNotInstalled, ImportError) as error:
+        if not module.startswith("gymnasium."):
+            raise
+        if "pygame" in str(error):
+            raise missing_extra("video", f"env={spec.id}") from error
+        raise SettingsError(f"env={spec.id} can't be made: {error}") from error
+
+
+# Until their callers have moved.
+class Recipe(EnvFactory):
+    @classmethod
+    def of(cls, settings, given=None):
+        if given and given.env:
+            settings = settings.model_copy(update={"env_factory": literals.named(given.env)})
+        if given and given.wrappers:
+            entries = [
+                entry.model_copy(update={"target": literals.named(own)}) if callable(own) else entry
+                for entry, own in zip(settings.wrappers, given.wrappers, strict=True)
+            ]
+            settings = settings.model_copy(update={"wrappers": entries})
+        return EnvFactory.of(settings)

@@ -1,46 +1,113 @@
 """A first look at an environment, whose spaces pick the defaults."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import NamedTuple
 
+import gymnasium as gym
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 
-from per_dqn.config.compose import Traits
-from per_dqn.config.given import NOTHING, Given, name_of
-from per_dqn.config.settings import Pluggable
-from per_dqn.envs import make
+from per_dqn.config import Settings
+from per_dqn.envs import reading
 from per_dqn.envs.actions import actions_for, check_bounded
-from per_dqn.envs.observations import is_image
+from per_dqn.envs.interface import layers
+from per_dqn.envs.make import EnvFactory
 from per_dqn.envs.registry import find_spec
-from per_dqn.envs.spaces import leaves
+from per_dqn.errors import SettingsError
+
+_kept: ContextVar[list[tuple[EnvFactory, gym.Env]]] = ContextVar("kept")  # One at most.
 
 
-@dataclass(frozen=True)
-class Probe:
-    given: Given = NOTHING
+class Traits(NamedTuple):
+    name: str  # With its module, if it has one.
+    family: str | None
+    actions: str
 
-    def preset(self, name: str) -> str | None:
-        """The id under which a preset would be filed. A callable has none."""
-        return None if self.given.env else find_spec(name).id
 
-    def traits(self, name: str, kwargs: Mapping[str, Any], wrappers: Sequence[Pluggable]) -> Traits:
-        origin = self.given.env or find_spec(name)
-        family = make.family_of(origin, kwargs)
-        found = make.find_wrappers(wrappers, self.given)
-        # Atari's wrappers are written for the preprocessed screen, and leave its family alone.
-        with make.wrapped(
-            make.make_plain(origin, kwargs), [] if family == "atari" else found
-        ) as env:
-            observed, acted, made = env.observation_space, env.action_space, env.unwrapped
-        check_bounded(acted)
-        actions = actions_for(acted).kind
-        if any(map(is_image, leaves(observed))):
+def preset(env: str) -> str:
+    """The id under which a preset would be filed."""
+    return find_spec(env).id
+
+
+def traits(settings: Settings) -> Traits:
+    with keeping() if _kept.get(None) is None else contextlib.nullcontext():
+        factory, env = hand_over(EnvFactory.of(settings), finished=False)
+        if factory.family == "atari":  # Its spaces are known, and loading it takes a while.
+            return Traits(_name(factory), "atari", "discrete")
+        env = factory.make_wrapped() if env is None else env
+        _kept.get().append((factory, env))
+        family, actions, observed = factory.family, _kind_of_actions(env), env.observation_space
+        if any(part.image for part in reading.decide(observed, image=settings.preprocess.image)):
             family = family or "pixels"
         elif isinstance(observed, spaces.Discrete) and actions == "discrete":
             family = "tabular"
-        if self.given.env:
-            label = made.spec.id if made.spec else type(made).__name__
-            return Traits(label, family, actions, name_of(self.given.env))
-        module, known_as = name.rpartition(":")[0], find_spec(name).id
-        return Traits(f"{module}:{known_as}" if module else known_as, family, actions)
+        return Traits(_name(factory, env.unwrapped), family, actions)
+
+
+@contextlib.contextmanager
+def keeping() -> Iterator[None]:
+    """Inside, the instance that `traits` opens is left for the run: some engines start once."""
+    token = _kept.set(kept := [])
+    try:
+        yield
+    finally:
+        _kept.reset(token)
+        for _, env in kept:
+            env.close()
+
+
+def hand_over(factory: EnvFactory, finished: bool = True) -> tuple[EnvFactory, gym.Env | None]:
+    """The factory for further instances, and its first one if that has been kept."""
+    if not (kept := _kept.get(None)):
+        return factory, None
+    earlier, env = kept.pop()
+    factory = dataclasses.replace(factory, folder=earlier.folder)
+    if _made_from(earlier) != _made_from(factory):
+        env.close()
+        return factory, None
+    return factory, factory.stacked(factory.with_masks(env)) if finished else env
+
+
+def _made_from(factory: EnvFactory) -> tuple[object, ...]:
+    settings = factory.settings
+    return factory.origin, settings.env_kwargs, settings.wrappers, settings.seed
+
+
+def _name(factory: EnvFactory, made: gym.Env | None = None) -> str:
+    if isinstance(factory.origin, EnvSpec):
+        module = factory.settings.env.rpartition(":")[0]
+        return f"{module}:{factory.origin.id}" if module else factory.origin.id
+    return made.spec.id if made and made.spec else type(made).__name__
+
+
+def _kind_of_actions(env: gym.Env) -> str:
+    try:
+        check_bounded(env.action_space)
+    except SettingsError:
+        if not any(isinstance(layer, gym.wrappers.ClipAction) for layer in layers(env)):
+            raise
+        raise SettingsError(
+            "ClipAction hides the bounds of the action space, which the agent needs; leave it "
+            "out, since no action ever lies outside them"
+        ) from None
+    return actions_for(env.action_space).kind
+
+
+# Until their callers have moved.
+class Probe:
+    def __init__(self, given=None):
+        self.given = given
+
+    def preset(self, name):
+        return None if self.given and self.given.env else preset(name)
+
+    def traits(self, name, kwargs, wrappers):
+        from per_dqn.config import compose
+        from per_dqn.envs.make import Recipe
+
+        draft = Recipe.of(Settings(env=name, env_kwargs=kwargs, wrappers=wrappers), self.given)
+        factory = draft.settings.env_factory
+        return compose.Traits(*traits(draft.settings), factory and str(factory))

@@ -1,10 +1,24 @@
-"""From what a user types to a registered environment."""
+"""Gymnasium's registry: finding what a user types in it, and copying it to a worker."""
 
+import contextlib
+import dataclasses
 import difflib
+import functools
 import importlib
+import pickle
+import warnings
+from collections.abc import Sequence
+from typing import Any
 
+import cloudpickle
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+from gymnasium.envs.registration import (
+    EnvSpec,
+    find_highest_version,
+    get_env_id,
+    load_env_creator,
+    parse_env_id,
+)
 
 from per_dqn.envs import arcade
 from per_dqn.errors import SettingsError, import_extra
@@ -34,6 +48,40 @@ def find_spec(env: str) -> EnvSpec:
     close = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
     hint = f"did you mean {by_lower_case[close[0]]}?" if close else "for your own, use module:Id"
     raise SettingsError(f"env={env} is unknown; {hint}")
+
+
+def apart_from_main(spec: EnvSpec) -> EnvSpec:
+    """A worker has not run the script, or the notebook, in which the environment was defined."""
+    if not str(spec.entry_point).startswith("__main__:"):
+        return spec
+    return dataclasses.replace(spec, entry_point=load_env_creator(str(spec.entry_point)))
+
+
+def portable_specs() -> list[bytes]:
+    """For `adopt`. Nothing can tell which ids a user's factory will ask for."""
+    pickled = []
+    for spec in gym.registry.values():
+        with contextlib.suppress(Exception):  # One that can't travel is missed only if it is used.
+            creator = cloudpickle.dumps(apart_from_main(spec).entry_point)
+            lazy = functools.partial(_create, creator)
+            spec = dataclasses.replace(spec, entry_point=lazy, vector_entry_point=None)
+            pickled.append(cloudpickle.dumps(spec))
+    return pickled
+
+
+def adopt(pickled: Sequence[bytes]) -> None:
+    """Register another process's ids. Their modules are imported only once they are made."""
+    for each in pickled:
+        with contextlib.suppress(Exception):
+            spec = pickle.loads(each)
+            gym.registry.setdefault(spec.id, spec)
+
+
+def _create(pickled: bytes, /, **kwargs: Any) -> gym.Env:
+    with warnings.catch_warnings(action="ignore"):  # Its module may register the id again.
+        creator = pickle.loads(pickled)
+        creator = load_env_creator(creator) if isinstance(creator, str) else creator
+    return creator(**kwargs)
 
 
 def _import_for(env: str, module: str) -> None:

@@ -1,54 +1,86 @@
-"""The process at the far end of `Workers`. It talks to its parent alone, over two pipes."""
+"""The process at the far end of `Workers`. It talks to its parent alone, over a socket."""
 
 import contextlib
+import math
 import os
 import pickle
 import signal
+import socket
 import sys
-import threading
-import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cloudpickle
 import gymnasium as gym
-import psutil
+
+from per_dqn.envs import registry
+from per_dqn.guest.generators import OwnGenerators
+
+_SIGNALS = "SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGBREAK"
 
 
 def serve() -> None:
-    # The pipes are ours: what an environment prints goes to the terminal, and it reads nothing.
-    orders, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    # A terminal or a scheduler signals every process, and the parent needs us until it has saved.
-    for name in "SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGBREAK":
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), lambda *_: None)
-    threading.Thread(target=_end_with, args=(psutil.Process(os.getppid()),), daemon=True).start()
+    if sys.platform == "win32":
+        channel = socket.fromshare(bytes.fromhex(input()))
+    else:
+        channel = socket.socket(fileno=int(sys.argv[1]))
+    channel.set_inheritable(False)
+    orders, replies = channel.makefile("rb"), channel.makefile("wb")
+    _outlast_signals()
+    envs: list[tuple[gym.Env, OwnGenerators]] = []
 
     def reply(message: Any) -> None:
         pickle.dump(message, replies)
         replies.flush()
 
-    envs: list[gym.Env] = []
-
-    def make(recipe: bytes, count: int) -> None:
-        envs.extend(pickle.loads(recipe).make() for _ in range(count))
+    def make(pickled: bytes, specs: Sequence[bytes], names: Sequence[Any]) -> None:
+        factory = pickle.loads(pickled)
+        registry.adopt(specs)
+        for name in names:
+            envs.append((factory.make(instance=name), OwnGenerators(calls_to_watch=math.inf)))
 
     def call(slot: int, method: str, argument: Any) -> Any:
-        if method == "apply":
-            return argument[0](envs[slot], argument[1])
-        return envs[slot].step(argument) if method == "step" else envs[slot].reset(seed=argument)
+        env, generators = envs[slot]
+        if method == "step":
+            return generators.step(env.step, argument)
+        if method == "reset":
+            return generators.reset(env.reset, argument)
+        return argument[0](env, argument[1])
 
     with contextlib.suppress(EOFError, OSError):
         reply(_outcome(make, *pickle.load(orders)))
         while True:
             reply({slot: _outcome(call, slot, *what) for slot, what in pickle.load(orders).items()})
-    for env in envs:
+    for env, _ in envs:
         env.close()
     sys.stdout.flush()
     os._exit(0)  # An environment's own threads must not keep us here.
+
+
+def _outlast_signals() -> None:
+    """A scheduler signals every process, and the parent needs us until it has saved.
+
+    An environment's own children keep the usual handlers, so that it can end them.
+    """
+    numbers = [getattr(signal, name) for name in _SIGNALS if hasattr(signal, name)]
+    usual = {number: signal.signal(number, lambda *_: None) for number in numbers}
+    if sys.platform == "win32":
+        return
+
+    def unblock() -> None:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
+
+    def in_child() -> None:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+        unblock()
+
+    os.register_at_fork(  # Blocked, or a signal that comes right after the fork would be lost.
+        before=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, numbers),
+        after_in_parent=unblock,
+        after_in_child=in_child,
+    )
 
 
 def _outcome(function: Callable[..., Any], *arguments: Any) -> tuple[bytes, str | None]:
@@ -79,12 +111,3 @@ def _can_travel(value: Any) -> bool:
 
 def _plain(error: Exception) -> Exception:
     return RuntimeError(f"{type(error).__name__}: {error}")
-
-
-def _end_with(parent: psutil.Process) -> None:
-    """Closed pipes end an idle worker. This ends one that hangs in its environment."""
-    with contextlib.suppress(psutil.Error):
-        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.5)
-    time.sleep(1)  # An idle one gets to close its environments.
-    os._exit(1)

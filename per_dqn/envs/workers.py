@@ -1,26 +1,32 @@
 """Environments that step in other processes, and look as if they were here.
 
 Gymnasium's asynchronous vector environment needs one process for each environment, and moves
-them all at once. A resumed run replays each episode alone, and may stop in the middle of a round.
+them all at once, while a resumed run replays each episode alone. loky's pool replaces a worker
+whose memory has grown, and the simulator with it, and misses the death of one whose child lives.
 """
 
 import contextlib
 import dataclasses
+import functools
+import os
 import pickle
+import signal
+import socket
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import cloudpickle
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import EnvSpec
 
-from per_dqn.envs.make import Recipe
+from per_dqn.envs import registry
+from per_dqn.envs.make import EnvFactory, Instance
+from per_dqn.envs.wrappers import time_limit
 from per_dqn.errors import EnvError, SettingsError
 
-# Not `multiprocessing`, which would run the user's script again in each worker.
-_START = "import sys; sys.path[:] = sys.argv[1:]; from per_dqn.envs.worker import serve; serve()"
 _SECONDS_TO_CLOSE = 5
 
 
@@ -29,18 +35,21 @@ class WorkerTraceback(Exception):
 
 
 class Workers:
-    def __init__(self, recipe: Recipe, envs: int, processes: int) -> None:
-        orders = _portable(recipe)
-        self._workers = [_Worker() for _ in range(processes)]
-        self.envs = [_Remote(self._workers[i % processes], i // processes) for i in range(envs)]
-        try:
-            for number, worker in enumerate(self._workers):
-                worker.send((orders, len(self.envs[number::processes])))
-            for worker in self._workers:
+    def __init__(self, factory: EnvFactory, names: Sequence[Instance], processes: int) -> None:
+        orders = _portable(factory), registry.portable_specs()
+        with contextlib.ExitStack() as stack:
+            workers = [stack.enter_context(_Worker(factory.folder)) for _ in range(processes)]
+            for worker in workers:
+                stack.callback(worker.dismiss)  # All of them before any is waited for.
+            pids = os.getpid(), *(worker.pid for worker in workers)
+            watcher = stack.enter_context(_start("orphans", "watch", pids, factory.folder))
+            stack.callback(watcher.kill)
+            for number, worker in enumerate(workers):
+                worker.send((*orders, names[number::processes]))
+            for worker in workers:
                 _value(*worker.receive())
-        except BaseException:
-            self.close()
-            raise
+            self.envs = [_Remote(workers[i % processes], i // processes) for i in range(len(names))]
+            self.close = stack.pop_all().close
 
     def begin(self, actions: Mapping[int, Any]) -> None:
         """Start these environments' steps. Each one's `step` then only collects its result."""
@@ -51,21 +60,33 @@ class Workers:
         for worker, own in calls.items():
             worker.begin(own)
 
-    def close(self) -> None:
-        for worker in self._workers:
-            worker.dismiss()
-        for worker in self._workers:
-            worker.reap()
-
 
 class _Worker:
-    def __init__(self) -> None:
-        command = [sys.executable, "-c", _START, *map(str, sys.path)]
-        self._process: Any = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE
-        )
+    def __init__(self, folder: str) -> None:
+        self._channel, theirs = socket.socketpair()
+        self._channel.settimeout(None)  # The user may have set a default.
+        with theirs:
+            self._process = _start_worker(theirs, folder)
+        self.pid = self._process.pid
+        self._orders, self._replies = self._channel.makefile("wb"), self._channel.makefile("rb")
         self._busy = False
         self._outcomes: dict[int, Any] = {}
+        threading.Thread(target=self._hang_up_when_dead, daemon=True).start()
+
+    def __enter__(self) -> "_Worker":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_SECONDS_TO_CLOSE)
+        if self._process.returncode != 0 and sys.platform != "win32":
+            with contextlib.suppress(OSError):  # It could not end its environments' children.
+                os.killpg(self.pid, signal.SIGKILL)
+        self._process.kill()
+        self._process.wait()
+        for end in self._orders, self._replies, self._channel:
+            with contextlib.suppress(OSError):
+                end.close()
 
     def begin(self, calls: dict[int, Any]) -> None:
         self._settle()
@@ -74,33 +95,31 @@ class _Worker:
 
     def call(self, slot: int, method: str, argument: Any) -> Any:
         self._settle()
-        if slot not in self._outcomes:
+        if method != "step" or slot not in self._outcomes:
             self.begin({slot: (method, argument)})
             self._settle()
         return _value(*self._outcomes.pop(slot))
 
     def send(self, message: Any) -> None:
         with contextlib.suppress(OSError):  # If it has died, `receive` says so.
-            pickle.dump(message, self._process.stdin)
-            self._process.stdin.flush()
+            pickle.dump(message, self._orders)
+            self._orders.flush()
 
     def receive(self) -> Any:
         try:
-            return pickle.load(self._process.stdout)
-        except (EOFError, pickle.UnpicklingError):
+            return pickle.load(self._replies)
+        except (EOFError, ConnectionError, pickle.UnpicklingError):
             code = self._process.wait()
             raise EnvError(f"an environment's worker died, with exit status {code}") from None
 
     def dismiss(self) -> None:
-        for pipe in self._process.stdin, self._process.stdout:
-            with contextlib.suppress(OSError):
-                pipe.close()
+        with contextlib.suppress(OSError):
+            self._channel.shutdown(socket.SHUT_RDWR)
 
-    def reap(self) -> None:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(_SECONDS_TO_CLOSE)
-        self._process.kill()
+    def _hang_up_when_dead(self) -> None:
+        """A child of the worker may hold its end of the socket open."""
         self._process.wait()
+        self.dismiss()
 
     def _settle(self) -> None:
         if self._busy:
@@ -111,6 +130,16 @@ class _Worker:
 class _Remote(gym.Env):
     def __init__(self, worker: _Worker, slot: int) -> None:
         self.worker, self.slot = worker, slot
+        self.spec = self.apply_in_worker(_spec_of, None)
+
+    @functools.cached_property
+    def observation_space(self) -> gym.Space:  # type: ignore[override]
+        """Asked for only after a reset, which may settle it."""
+        return self.apply_in_worker(getattr, "observation_space")
+
+    @functools.cached_property
+    def action_space(self) -> gym.Space:  # type: ignore[override]
+        return self.apply_in_worker(getattr, "action_space")
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         return self.worker.call(self.slot, "reset", seed)
@@ -122,20 +151,46 @@ class _Remote(gym.Env):
         return self.worker.call(self.slot, "apply", (function, argument))
 
 
+def _spec_of(env: gym.Env, _: None) -> EnvSpec:
+    """Just what a run reads from it."""
+    spec = env.unwrapped.spec
+    nondeterministic = bool(spec and spec.nondeterministic)
+    return EnvSpec("Remote", nondeterministic=nondeterministic, max_episode_steps=time_limit(env))
+
+
+def _start_worker(channel: socket.socket, folder: str) -> subprocess.Popen[bytes]:
+    if sys.platform == "win32":
+        process: Any = _start("worker", "serve", [], folder, stdin=subprocess.PIPE)
+        with process.stdin:
+            process.stdin.write(f"{channel.share(process.pid).hex()}\n".encode())
+        return process
+    handle = [channel.fileno()]
+    return _start("worker", "serve", handle, folder, stdin=subprocess.DEVNULL, pass_fds=handle)
+
+
+def _start(
+    module: str, function: str, arguments: Sequence[int], folder: str, **options: Any
+) -> subprocess.Popen[bytes]:
+    """Not by `multiprocessing`, which would run the user's script again in each process."""
+    code = (
+        f"import sys; sys.path[:] = {list(map(str, sys.path))!a}; "
+        f"from per_dqn.envs.{module} import {function}; {function}()"
+    )
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    return subprocess.Popen(command, cwd=folder, start_new_session=True, **options)
+
+
 def _value(pickled: bytes, traceback: str | None) -> Any:
     if traceback is None:
         return pickle.loads(pickled)
     raise pickle.loads(pickled) from WorkerTraceback(f"\n{traceback}")
 
 
-def _portable(recipe: Recipe) -> bytes:
-    """A worker has not run the script, or the notebook, in which the environment was defined."""
-    spec = recipe.origin
-    if isinstance(spec, EnvSpec) and str(spec.entry_point).startswith("__main__:"):
-        creator: Any = load_env_creator(str(spec.entry_point))
-        recipe = dataclasses.replace(recipe, origin=dataclasses.replace(spec, entry_point=creator))
+def _portable(factory: EnvFactory) -> bytes:
+    if isinstance(factory.origin, EnvSpec):
+        factory = dataclasses.replace(factory, origin=registry.apart_from_main(factory.origin))
     try:
-        return cloudpickle.dumps(recipe)
+        return cloudpickle.dumps(factory)
     except (TypeError, pickle.PicklingError) as error:
         raise SettingsError(
             f"env_workers must copy the environment's callables to other processes, but {error}; "

@@ -1,154 +1,228 @@
-"""Settings in, objects out."""
+"""The step between validated settings and the loop: open the environments, and join the parts."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
+import gymnasium as gym
 import torch
 
-from per_dqn.agents.learner import Learner, agent_class
-from per_dqn.config import Settings, targets
-from per_dqn.config.given import Given
+from per_dqn.agents.learner import Learner
+from per_dqn.config import Settings
 from per_dqn.config.streams import Stream
-from per_dqn.envs.episodes import Episodes
-from per_dqn.envs.fleet import Fleet
-from per_dqn.envs.goals import Goals
-from per_dqn.envs.observations import VectorObservations
+from per_dqn.envs import goals, probe
+from per_dqn.envs.episodes import ChooseTask, Episodes
+from per_dqn.envs.instances import EnvInstances, blame_sharing
+from per_dqn.envs.make import EnvFactory
 from per_dqn.envs.task import Task
-from per_dqn.errors import SettingsError
-from per_dqn.replay import (
-    Batch,
-    Field,
-    FrameStorage,
-    Mixed,
-    PrioritizedReplayBuffer,
-    Scheme,
-    Stage,
-)
-from per_dqn.replay.bit_storage import BitStorage
-from per_dqn.replay.demonstrations import DemonstrationBuffer
-from per_dqn.replay.fields import Demo, Mask, NextMask
+from per_dqn.envs.wrappers import check_wrappers, time_limit
+from per_dqn.errors import EnvError, SettingsError
+from per_dqn.experiment.parts import build_fields, build_learner, build_replay, build_stages
+from per_dqn.experiment import footprint, hardware, parts
+from per_dqn.experiment.backend import choose_backend
+from per_dqn.guest import generators
+from per_dqn.guest.modes import own_torch
+from per_dqn.guest.state import restored
+from per_dqn.jit import shared_compilation
+from per_dqn.replay import PrioritizedReplayBuffer
 from per_dqn.replay.hindsight import Hindsight
-from per_dqn.replay.n_step import NStepWindow, Sink
-from per_dqn.replay.schemes import fields_of
-from per_dqn.replay.storage import Storage
-from per_dqn.training import calibration
-from per_dqn.training.callbacks import Callback, StopAt
-from per_dqn.training.collector import Collector
-from per_dqn.training.trackers import TRACKERS
+from per_dqn.replay.n_step import Sink
+from per_dqn.training.callbacks import Callback
+from per_dqn.training.collector import Collector, Source
+from per_dqn.training.console import Console
+from per_dqn.training.evaluator import Evaluator
+from per_dqn.training.loop import Trainer
+
+_PATIENCE = 50_000  # Steps without an episode's end, after which `eval.share_env` is refused.
+
+Description = Mapping[str, Any] | None  # A task's `describe()`.
+MakeSource = Callable[[Settings, Learner, PrioritizedReplayBuffer], Source]
 
 
-def build_learner(settings: Settings, task: Task, device: torch.device) -> Learner:
-    """The agent, on torch."""
-    if isinstance(task.observations, VectorObservations):
-        if settings.train.precision == "bfloat16":
-            raise SettingsError("train.precision=bfloat16 is for image observations; use float32")
-        if settings.network.conv is not None:
-            raise SettingsError(f"network.conv is for images, which {settings.env} does not give")
-    agent_class(settings)
-    return targets.constructor("agent", settings.agent, Learner)(settings, task, device)
+@dataclass(frozen=True)
+class Run:
+    """Ready for `trainer.run`. `env` is an instance, for its spec and its spaces."""
+
+    settings: Settings
+    task: Task
+    trainer: Trainer
+    evaluator: Evaluator
+    callbacks: list[Callback]
+    factory: EnvFactory
+    env: gym.Env
+    backend_reason: str
 
 
-def build_replay(settings: Settings, task: Task) -> PrioritizedReplayBuffer:
-    replay = settings.replay
-    own = replay.model_dump(include={"eps", "clip", "kappa", "omega"}, exclude_unset=True)
-    offered = {"alpha": settings.alpha, **own}
-    # A user's scheme inherits the keys of the config that it replaces, and need not take them.
-    required = own if replay.target.startswith("per_dqn.") else {}
-    scheme = targets.constructor("replay", replay, Scheme, offered, required)()
-    if replay.uniform_mix:
-        scheme = Mixed(scheme, uniform=replay.uniform_mix)
-    storage: Storage | None = None
-    if task.observations.binary:
-        storage = BitStorage()
-    elif not isinstance(task.observations, VectorObservations):
-        in_flight = settings.num_envs * (settings.agent.n_step + 2) * task.observations.shape[0]
-        storage = FrameStorage(window=max(2048, in_flight))
-    _rehearse(PrioritizedReplayBuffer(2, scheme))
-    seed = Stream.REPLAY.seed(settings)
-    make: Callable[..., PrioritizedReplayBuffer] = PrioritizedReplayBuffer
-    if settings.demos:
-        make = functools.partial(DemonstrationBuffer, bonus=settings.imitation.priority_bonus)
-    return make(replay.capacity, scheme, seed, storage=storage, update_every=replay.update_every)
+@contextlib.contextmanager
+def build(
+    settings: Settings,
+    console: Console,
+    callbacks: Sequence[Callback] = (),
+    stored_task: Description = None,
+    new: bool = True,
+    make_source: MakeSource | None = None,
+) -> Iterator[Run]:
+    """`make_source` replaces the local collector. A run that is not `new` is spared refusals."""
+    with restored(), shared_compilation(console.say), contextlib.ExitStack() as stack:
+        callbacks = parts.build_callbacks(settings, callbacks)
+        factory, probed = probe.hand_over(EnvFactory.of(settings))
+        instances = stack.enter_context(contextlib.closing(EnvInstances(factory, probed)))
+        if new:
+            check_wrappers(instances.first)
+        if make_source:
+            choose = _task_chooser(settings, instances.first, stored_task)
+            envs = [_begin(instances.first, choose, Stream.EVALUATION.seed(settings), console)]
+        else:
+            envs = _training_envs(settings, instances, stored_task, console)
+        task = envs[0].task
+        settings = settings.model_copy(update={"action_mask": task.masked})
+
+        device = hardware.pick_device(settings, task.observations)
+        stack.enter_context(generators.seeded(Stream.TORCH.integers(settings, 1)[0], device))
+        replay = parts.build_replay(settings, task)
+        learner, reason = _learner(settings, task, device)
+        if make_source:
+            source = make_source(settings, learner, replay)
+        else:
+            source = _collector(settings, learner, instances, envs, console, replay.add)
+        evaluator = _evaluator(settings, learner, instances, envs[0], console, new)
+        with own_torch(learner.threads):
+            trainer = Trainer(settings, source, replay, learner)
+        yield Run(settings, task, trainer, evaluator, callbacks, factory, instances.first, reason)
 
 
-def build_fields(settings: Settings, task: Task, recorded: bool = False) -> list[Field]:
-    """Everything that a transition holds beyond the usual five."""
-    fields = [*calibration.fields(settings), *[NextMask(task.actions.size)] * task.masked]
-    if (
-        task.masked
-        and settings.agent.kind == "dqn"
-        and (settings.agent.munchausen or settings.demos)
+@contextlib.contextmanager
+def build_actor(
+    settings: Settings, stored_task: Description, key: tuple[int, ...], console: Console
+) -> Iterator[tuple[Learner, Callable[..., Collector]]]:
+    """An Ape-X actor's agent, and `collect(sink, epsilon)`. `key` selects its random streams."""
+    with (
+        contextlib.closing(EnvInstances(EnvFactory.of(settings), key=key)) as instances,
+        generators.seeded(Stream.TORCH.integers(settings, 1, *key)[0]),
     ):
-        fields.append(Mask(task.actions.size))
-    if settings.demos:
-        fields.append(Demo(recorded))
-    fields += fields_of(targets.locate("replay._target_", settings.replay.target, Scheme))
-    for entry in settings.replay.fields:
-        field = targets.constructor("replay.fields", entry, Field, {"task": task})()
-        name = getattr(field, "name", "")
-        if not name.isidentifier() or hasattr(Batch, name) or name in [f.name for f in fields]:
-            raise SettingsError(f"replay.fields: {entry.target} needs a name of its own: {name!r}")
-        fields.append(field)
-    return fields
+        envs = _training_envs(settings, instances, stored_task, console, key)
+        learner, _ = _learner(settings, envs[0].task, torch.device("cpu"))
+        collect = functools.partial(_collector, settings, learner, instances, envs, console)
+        yield learner, functools.partial(collect, key=key)
 
 
-def build_stages(
-    settings: Settings, task: Task, sink: Sink, fields: Sequence[Field]
-) -> tuple[Stage, NStepWindow]:
-    """The first of one environment's stages, and the last."""
-    stage: Stage
-    stage = window = NStepWindow(settings.agent.n_step, settings.agent.gamma, sink, fields)
-    for entry in reversed(settings.replay.stages):
-        stage = targets.constructor("replay.stages", entry, Stage, {"task": task})(stage)
-    return stage, window
+def _training_envs(
+    settings: Settings,
+    instances: EnvInstances,
+    stored_task: Description,
+    console: Console,
+    key: tuple[int, ...] = (),
+) -> list[Episodes]:
+    if settings.hindsight:
+        goals.check_goal_env(settings, instances.first)
+    opened = instances.for_training(not key and _evaluates_apart(settings))
+    choose, envs = _task_chooser(settings, opened[0], stored_task), list[Episodes]()
+    for index, env in enumerate(opened):
+        seed = Stream.ENVS.seed(settings, *key, index)
+        envs.append(_begin(env, envs[0].task if envs else choose, seed, console))
+    return envs
 
 
-def build_collector(
+def _task_chooser(settings: Settings, env: gym.Env, stored_task: Description) -> ChooseTask:
+    return lambda *first: footprint.checked_task(settings, env, first, stored_task)
+
+
+def _begin(env: gym.Env, task: Task | ChooseTask, seed: Any, console: Console) -> Episodes:
+    try:
+        return Episodes(env, task, seed, console.warn, console.say)
+    except EnvError as error:
+        raise EnvError(f"stopped at step 0: {error}") from error.__cause__
+
+
+def _learner(settings: Settings, task: Task, device: torch.device) -> tuple[Learner, str]:
+    """The agent, and why it has its backend."""
+    if settings.train.compile and device.type == "cpu":
+        hardware.check_compiler()
+    allowed = settings.threads or torch.get_num_threads()
+    threads = hardware.torch_threads(settings, task.observations)
+    with own_torch(threads):
+        learner = parts.build_learner(settings, task, device)
+        learner.threads = threads
+        return learner, choose_backend(settings, learner, allowed)
+
+
+def _collector(
     settings: Settings,
     learner: Learner,
-    fleet: Fleet,
+    instances: EnvInstances,
+    envs: Sequence[Episodes],
+    console: Console,
     sink: Sink,
-    warn: Callable[[str], None],
     epsilon: Callable[[int], float] | None = None,
     key: tuple[int, ...] = (),
 ) -> Collector:
-    """`epsilon` replaces the schedule, and `key` selects other random streams."""
-    task = learner.task
     explorer = learner.build_explorer(settings, Stream.EXPLORATION.seed(settings, *key), epsilon)
-    fields = build_fields(settings, task)
+    fields, stages = parts.build_fields(settings, learner.task), []
+    for index, env in enumerate(envs):
+        stage, window = parts.build_stages(settings, learner.task, sink, fields)
+        if settings.hindsight:
+            judge = goals.Goals(env, settings.preprocess.clip_rewards, console.warn)
+            seed = Stream.HINDSIGHT.seed(settings, *key, index)
+            stage = Hindsight(stage, window, judge, settings.hindsight, seed)
+        stages.append(stage)
+    begin = instances.workers.begin if instances.workers else None
+    return parts.build_collector(settings, envs, stages, explorer, fields, begin)
+
+
+def _evaluator(
+    settings: Settings,
+    learner: Learner,
+    instances: EnvInstances,
+    first: Episodes,
+    console: Console,
+    new: bool,
+) -> Evaluator:
+    """Its environments begin now, so that their faults show before any training."""
+    options, seed = settings.eval, Stream.EVALUATION.seed(settings)
+    lent, held_out, patience = None, None, float("inf")
+
+    @functools.cache
+    def env() -> Episodes:
+        instance = lent.env if lent else instances.for_evaluation()
+        return _begin(instance, learner.task, seed, console)
+
+    if instances.trains and not _evaluates_apart(settings):
+        lent = first
+        if new and 0 < options.every < settings.steps and not time_limit(first.env):
+            patience = min(_PATIENCE, (settings.steps - 1) // settings.num_envs)
+    else:
+        with blame_sharing() if instances.trains else contextlib.nullcontext():
+            env()
+    if factory := instances.factory.held_out():
+        try:
+            instance = instances.held_out(factory)
+            if new:
+                check_wrappers(instance)
+            held_out = _begin(instance, learner.task, seed, console)
+        except (SettingsError, EnvError) as error:
+            raise type(error)(f"the held-out environment: {error}") from error.__cause__
+    episodes, max_steps = options.episodes, options.max_steps
+    return Evaluator(learner, env, seed, episodes, max_steps, held_out, lent, patience)
+
+
+def _evaluates_apart(settings: Settings) -> bool:
+    """If the only evaluation is the last, training is over by then and can lend its instance."""
+    return 0 < settings.eval.every < settings.steps and not settings.eval.share_env
+
+
+# Until their callers have moved.
+def build_callbacks(settings, given):
+    return parts.build_callbacks(settings, given.callbacks)
+
+
+def build_collector(settings, learner, fleet, sink, warn, epsilon=None, key=()):
+    console = Console()
     with fleet.blame_sharing():
         envs = [
-            Episodes(env, task, Stream.ENVS.seed(settings, *key, index), warn)
+            Episodes(env, learner.task, Stream.ENVS.seed(settings, *key, index), warn)
             for index, env in enumerate(fleet.for_training())
         ]
-    stages = []
-    for index, env in enumerate(envs):
-        stage, window = build_stages(settings, task, sink, fields)
-        if settings.hindsight:
-            goals = Goals(env, settings.preprocess.clip_rewards, warn)
-            seed = Stream.HINDSIGHT.seed(settings, *key, index)
-            stage = Hindsight(stage, window, goals, settings.hindsight, seed)
-        stages.append(stage)
-    begin = fleet.begin if settings.env_workers else None
-    return Collector(settings, envs, stages, explorer, fields, begin)
-
-
-def build_callbacks(settings: Settings, given: Given) -> list[Callback]:
-    callbacks = [targets.constructor("callbacks", each, Callback)() for each in settings.callbacks]
-    for callback in given.callbacks:
-        if not isinstance(callback, Callback):
-            raise SettingsError(f"callbacks takes instances of per_dqn.Callback, not {callback!r}")
-    if settings.tracker:
-        callbacks.append(TRACKERS[settings.tracker]())
-    if settings.eval.stop_at is not None:
-        callbacks.append(StopAt(settings.eval.stop_at))
-    return [*callbacks, *given.callbacks]
-
-
-def _rehearse(replay: PrioritizedReplayBuffer) -> None:
-    """Compile the scheme's kernels, and show up a broken scheme, before the run begins."""
-    blanks = {field.name: np.zeros(field.shape, field.dtype) for field in fields_of(replay.scheme)}
-    replay.add(0.0, 0, 0.0, 0.0, 0.0, **blanks)
-    replay.update_priorities(replay.sample(2).ids, np.ones(2))
-    replay.probabilities()
+    fleet.workers = fleet._workers
+    return _collector(settings, learner, fleet, envs, console, sink, epsilon, key)

@@ -1,15 +1,13 @@
 """Choices that depend on the machine: the device and the threads."""
 
-import contextlib
 import math
-from collections.abc import Iterator
 
 import torch
 
 from per_dqn.config import Settings
 from per_dqn.envs.observations import ImageObservations, MixedObservations, Observations
 from per_dqn.errors import SettingsError
-from per_dqn.experiment.memory import weight_count
+from per_dqn.experiment import footprint
 
 _LARGE_IMAGE = 48 * 48
 # Multiply-adds in one forward pass of a batch. Below this a GPU only waits for its launches.
@@ -17,47 +15,68 @@ _WORTH_A_GPU = 100_000_000
 
 
 def device_exists(name: str) -> bool:
-    if name == "mps":
-        return torch.backends.mps.is_available()
-    return (
-        not name.startswith("cuda") or (torch.device(name).index or 0) < torch.cuda.device_count()
-    )
+    return name == "auto" or _fault_of(name) is None
 
 
 def pick_device(settings: Settings, observations: Observations) -> torch.device:
-    if not device_exists(settings.device):
-        seen = "none" if settings.device == "mps" else f"{torch.cuda.device_count()} CUDA devices"
-        raise SettingsError(
-            f"device={settings.device} is not there: torch sees {seen}; use device=cpu"
-        )
     if settings.device != "auto":
+        if fault := _fault_of(settings.device):
+            raise SettingsError(f"device={settings.device} can't be used: {fault}; use device=cpu")
         return torch.device(settings.device)
-    wanted = settings.backend != "fused" and _is_heavy(settings, observations)
-    return torch.device("cuda" if wanted and torch.cuda.is_available() else "cpu")
+    wanted = settings.backend != "fused" and is_heavy(settings, observations)
+    count = torch.cuda.device_count() if wanted else 0
+    gpus = (f"cuda:{index}" for index in range(count))
+    return torch.device(next(filter(device_exists, gpus), "cpu"))
+
+
+def torch_threads(settings: Settings, observations: Observations) -> int:
+    """On small products, threads cost more than they bring."""
+    return settings.threads or (torch.get_num_threads() if is_heavy(settings, observations) else 1)
+
+
+def check_compiler() -> None:
+    """`torch.compile` would find out only at the first update."""
+    from torch._inductor.cpp_builder import get_cpp_compiler  # This import takes seconds.
+
+    try:
+        get_cpp_compiler()
+    except RuntimeError as error:
+        raise SettingsError(
+            f"train.compile=true needs a C++ compiler, but: {error}. Install one, name it in CXX, "
+            "or set train.compile=false"
+        ) from None
+
+
+def is_heavy(settings: Settings, observations: Observations) -> bool:
+    """Whether the network is large enough for a GPU, or for several threads."""
+    if isinstance(observations, MixedObservations):
+        return any(is_heavy(settings, image) for image in observations.images)
+    if isinstance(observations, ImageObservations):
+        return math.prod(observations.shape[1:]) >= _LARGE_IMAGE
+    weights = footprint.weight_count([observations.shape[0], *settings.network.hidden])
+    return weights * settings.agent.batch_size >= _WORTH_A_GPU
+
+
+def _fault_of(device: str) -> str | None:
+    """By a tiny trial, since torch also counts cards that the driver or the wheel can't run."""
+    try:
+        square = torch.ones(2, 2, dtype=torch.float32, device=device)
+        (square @ square).relu().sum().item()
+    except (AssertionError, RuntimeError) as error:  # A build without CUDA asserts.
+        return (str(error) or repr(error)).splitlines()[0][:200].rstrip(".")
+    return None
+
+
+# Until their callers have moved.
+import contextlib
 
 
 @contextlib.contextmanager
-def torch_set_up(settings: Settings, observations: Observations) -> Iterator[int]:
-    """Set threads and the random stream for one run, and give the caller theirs back after it.
-
-    Gives the number of threads that the run may use.
-    """
+def torch_set_up(settings, observations):
     threads = torch.get_num_threads()
-    # On small products, threads cost more than they bring.
-    torch.set_num_threads(settings.threads or (threads if _is_heavy(settings, observations) else 1))
-    torch.set_flush_denormal(True)  # Adam's moments decay into denormals behind dead units.
+    torch.set_num_threads(torch_threads(settings, observations))
     try:
         with torch.random.fork_rng(devices=[]):
             yield settings.threads or threads
     finally:
-        torch.set_flush_denormal(False)
         torch.set_num_threads(threads)
-
-
-def _is_heavy(settings: Settings, observations: Observations) -> bool:
-    if isinstance(observations, MixedObservations):
-        return any(_is_heavy(settings, image) for image in observations.images)
-    if isinstance(observations, ImageObservations):
-        return math.prod(observations.shape[1:]) >= _LARGE_IMAGE
-    weights = weight_count([observations.shape[0], *settings.network.hidden])
-    return weights * settings.agent.batch_size >= _WORTH_A_GPU

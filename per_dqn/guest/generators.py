@@ -12,14 +12,13 @@ from typing import Any
 
 import numpy as np
 
-_CALLS_TO_WATCH = 500
+_CALLS_TO_WATCH = 300
 
 
 class _Global:
     """One library's global generator, and a spare state that can be swapped with its own."""
 
-    def __init__(self) -> None:
-        self._spare = self.get()
+    _spare: Any = None
 
     def get(self) -> Any:
         raise NotImplementedError
@@ -32,7 +31,7 @@ class _Global:
 
     def swap(self) -> None:
         spare, self._spare = self._spare, self.get()
-        self.set(spare)
+        self.set(self._spare if spare is None else spare)
 
 
 class _Python(_Global):
@@ -48,9 +47,6 @@ class _Python(_Global):
 
 
 class _NumPy(_Global):
-    def __init__(self) -> None:
-        self._spare = np.random.MT19937(0)
-
     def get(self) -> Any:
         return np.random.get_state(legacy=False)
 
@@ -62,7 +58,7 @@ class _NumPy(_Global):
 
     def swap(self) -> None:  # A hundred times faster than copying its state.
         spare, self._spare = self._spare, np.random.get_bit_generator()
-        np.random.set_bit_generator(spare)
+        np.random.set_bit_generator(spare or np.random.MT19937(0))
 
 
 class _Torch(_Global):
@@ -113,6 +109,11 @@ def load_state_dict(state: Mapping[str, Any], device: Any = None) -> None:
             generator.set(state[name])
 
 
+def seed(number: int, device: Any = None) -> None:
+    for generator in _globals(device).values():
+        generator.seed(number)
+
+
 @contextlib.contextmanager
 def kept(device: Any = None) -> Iterator[None]:
     """What is drawn or seeded inside leaves no trace."""
@@ -125,12 +126,11 @@ def kept(device: Any = None) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def seeded(seed: int, device: Any = None) -> Iterator[None]:
-    """The generators start from `seed`, and afterwards go on from where they were."""
+def seeded(number: int, device: Any = None) -> Iterator[None]:
+    """The generators start from `number`, and afterwards go on from where they were."""
     with kept(device):
         np.random.set_bit_generator(np.random.MT19937(0))  # The caller may have chosen another.
-        for generator in _globals(device).values():
-            generator.seed(seed)
+        seed(number, device)
         yield
 
 
@@ -138,7 +138,7 @@ class OwnGenerators:
     """Gives one environment its own state of each global generator, seeded with each episode.
 
     So an episode that draws from them can be repeated, whatever else draws in between. Swapping
-    takes time, so after its first calls an environment keeps only those that it has drawn from.
+    takes time, so after its first steps an environment keeps only those that it has drawn from.
     """
 
     def __init__(self, calls_to_watch: float = _CALLS_TO_WATCH) -> None:
@@ -158,10 +158,10 @@ class OwnGenerators:
             self._unused = {name: pickle.dumps(self._own[name].get()) for name in self._unused}
             return reset(seed=seed)
 
-        return self.call(seeded_reset)
+        return self._swapped(seeded_reset)
 
-    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        result = self._swapped(function, *arguments)
+    def step(self, step: Callable[[Any], Any], action: Any) -> Any:
+        result = self._swapped(step, action)
         self._calls_to_watch -= 1
         if self._calls_to_watch == 0:
             self._swapped(self._note_draws)
@@ -173,11 +173,11 @@ class OwnGenerators:
         used = [name for name in self._own if name not in self._unused]
         return {"calls_to_watch": max(self._calls_to_watch, 0), "used": used}
 
-    def load_state_dict(self, state: Mapping[str, Any], replayed_calls: int) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], replayed_steps: int) -> None:
         """The states themselves come back as the episode is replayed."""
         self._own = _globals()
         self._unused = dict.fromkeys(self._own.keys() - state["used"])
-        self._calls_to_watch = state["calls_to_watch"] and state["calls_to_watch"] + replayed_calls
+        self._calls_to_watch = state["calls_to_watch"] and state["calls_to_watch"] + replayed_steps
         if not self._calls_to_watch:
             self._drop_unused()
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from per_dqn.agents.exploration import Explorer
-from per_dqn.config import Settings
 from per_dqn.envs.episodes import Episodes
 from per_dqn.replay import Field, Stage
 
@@ -20,7 +19,7 @@ class Source(Protocol):
     """Where the loop's experience comes from: environments here, or actors elsewhere."""
 
     finished: list[FinishedEpisode]  # Whoever reports them empties the list.
-    lengths: set[int]  # Of all the episodes so far.
+    lengths: set[int]  # Of all the episodes so far, with 0 for one that was truncated.
     actors: int  # Other processes that collect.
     missed_step: bool  # Whether `step` has raised, and left all as it was after the one before.
     envs: Sequence[Episodes]  # Those that this process steps.
@@ -34,7 +33,8 @@ class Source(Protocol):
 class Collector:
     """Steps its environments in turn, and picks the actions for a whole round at once.
 
-    `begin` hears of a round's actions beforehand, so that workers can take them side by side.
+    With `cut_returns`, no return reaches past an exploring action. `begin` hears of a round's
+    actions beforehand, so that workers can take them side by side.
     """
 
     actors = 0
@@ -42,60 +42,71 @@ class Collector:
 
     def __init__(
         self,
-        settings: Settings,
         envs: Sequence[Episodes],
         stages: Sequence[Stage],
         explorer: Explorer,
         fields: Sequence[Field] = (),
+        *,
+        clip_rewards: bool = False,
+        cut_returns: bool = False,
         begin: Callable[[Mapping[int, Any]], None] | None = None,
     ) -> None:
         self.envs, self._stages, self._explorer = envs, stages, explorer
-        self._fields, self._begin = fields, begin
-        self._masked, self._clip_rewards = settings.action_mask, settings.preprocess.clip_rewards
-        self._cut_returns = settings.agent.kind == "dqn" and settings.agent.cut_returns
+        self._readers = [(field.name, field.read) for field in fields]
+        self._clip_rewards, self._cut_returns, self._begin = clip_rewards, cut_returns, begin
+        self._masked = envs[0].task.masked
         self._waiting_actions: list[Any] = []
+        self._unannounced = False
         self._failed_reset: BaseException | None = None
+        self._episodes_begun = 0
+        for env in envs:
+            self._number_episode(env)
         self.finished: list[FinishedEpisode] = []
         self.lengths: set[int] = set()
 
     def step(self, step: int) -> None:
-        envs = self.envs
+        envs, waiting = self.envs, self._waiting_actions
         if self._failed_reset:
             self.missed_step = True
             raise self._failed_reset
-        if not self._waiting_actions:
+        if not waiting:
             masks = [env.mask for env in envs] if self._masked else None
-            self._waiting_actions = self._explorer.act([env.obs for env in envs], step, masks)
-            if self._begin:
-                self._announce()
-        index = len(envs) - len(self._waiting_actions)
-        env, stage = envs[index], self._stages[index]
-        obs, action = env.obs, self._waiting_actions[0]
+            waiting += self._explorer.act([env.obs for env in envs], step, masks)
+            self._unannounced = True
+        index = len(envs) - len(waiting)
+        if self._begin and self._unannounced:
+            self._begin({i: envs[i].decode(action) for i, action in enumerate(waiting, index)})
+            self._unannounced = False
+        env, stage, action = envs[index], self._stages[index], waiting[0]
+        obs, score, extras = env.obs, env.score, {}
+        env.run_step = step
         try:
             reward, terminal, over = env.step(action)
         except BaseException:
             self.missed_step = True
             raise
-        del self._waiting_actions[0]
-        if self._clip_rewards:
-            reward = min(max(reward, -1.0), 1.0)
-        if self._cut_returns and self._explorer.strayed(index):
-            stage.cut(obs)  # What follows says nothing of the greedy policy.
-        extras = {}
-        for field in self._fields:
-            extras[field.name] = field.read(env)
-        if terminal or over:
-            stage.finish(obs, action, reward, env.obs, terminal, **extras)
-        else:
-            stage.push(obs, action, reward, env.obs, **extras)
+        try:
+            for name, read in self._readers:
+                extras[name] = read(env)
+            if self._clip_rewards:
+                reward = min(max(reward, -1.0), 1.0)
+            if self._cut_returns and self._explorer.strayed(index):
+                stage.cut(obs)  # What follows says nothing of the greedy policy.
+            if terminal or over:
+                stage.finish(obs, action, reward, env.obs, terminal, **extras)
+            else:
+                stage.push(obs, action, reward, env.obs, **extras)
+        except BaseException:
+            # A stage that has failed half way must not be given the step again.
+            if len(extras) < len(self._readers) or getattr(stage, "unchanged", False):
+                env.take_back(obs, score)
+                self.missed_step = True
+            else:
+                del waiting[0]
+            raise
+        del waiting[0]
         if over:
-            self.finished.append(FinishedEpisode(step, env.score, env.length, dict(env.info)))
-            self.lengths.add(env.length)
-            self._explorer.episode_ended(index)
-            try:
-                env.reset()
-            except BaseException as error:  # This step is stored, so let its updates be made first.
-                self._failed_reset = error
+            self._end_episode(index, step, terminal)
 
     def metrics(self, step: int) -> dict[str, float]:
         return self._explorer.metrics(step)
@@ -105,7 +116,8 @@ class Collector:
             "envs": [env.state_dict() for env in self.envs],
             "windows": [stage.state_dict() for stage in self._stages],
             "explorer": self._explorer.state_dict(),
-            "waiting_actions": self._waiting_actions,
+            "waiting_actions": list(self._waiting_actions),
+            "episodes_begun": self._episodes_begun,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> list[str]:
@@ -114,22 +126,33 @@ class Collector:
             return ["this run had remote actors, so new episodes start"]
         self._explorer.load_state_dict(state["explorer"])
         self._waiting_actions = waiting = list(state["waiting_actions"])
+        self._episodes_begun, self._unannounced = state["episodes_begun"], True
         warnings = []
         for index, (env, stage) in enumerate(zip(self.envs, self._stages, strict=True)):
             stage.load_state_dict(state["windows"][index])
             if not env.load_state_dict(state["envs"][index]):
                 stage.flush(state["envs"][index]["obs"], terminal=False)
                 self._explorer.episode_ended(index)
-                place = index - len(self.envs) + len(waiting)
-                if place >= 0 and not env.allows(waiting[place]):
-                    waiting[place] = int(env.mask.argmax())
+                self._number_episode(env)
                 warnings.append(
                     f"environment {index} can't be restored exactly, so it starts a new episode"
                 )
-        self._announce()
+            place = index - len(self.envs) + len(waiting)
+            if place >= 0 and not env.allows(waiting[place]):
+                waiting[place] = int(env.mask.argmax())
         return warnings
 
-    def _announce(self) -> None:
-        if self._begin:
-            waiting = enumerate(self._waiting_actions, len(self.envs) - len(self._waiting_actions))
-            self._begin({index: self.envs[index].decode(action) for index, action in waiting})
+    def _end_episode(self, index: int, step: int, terminal: bool) -> None:
+        env = self.envs[index]
+        self.finished.append(FinishedEpisode(step, env.score, env.length, env.info))
+        self.lengths.add(env.length if terminal else 0)
+        self._explorer.episode_ended(index)
+        self._number_episode(env)
+        try:
+            env.reset()
+        except BaseException as error:  # This step is stored, so let its updates be made first.
+            self._failed_reset = error
+
+    def _number_episode(self, env: Episodes) -> None:
+        env.episode = self._episodes_begun
+        self._episodes_begun += 1

@@ -1,84 +1,103 @@
-"""Greedy episodes, on seeds of their own."""
+"""Whole greedy episodes, on seeds of their own."""
 
-import contextlib
-import random
-from collections.abc import Callable, Iterator, Sequence
-
-import gymnasium as gym
-import numpy as np
-import torch
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from per_dqn.agents.exploration import Act
-from per_dqn.agents.learner import Learner
-from per_dqn.config import Settings
-from per_dqn.config.streams import Stream
 from per_dqn.envs.episodes import Episodes
-from per_dqn.envs.fleet import Fleet
-from per_dqn.training.collector import FinishedEpisode
+from per_dqn.envs.wrappers import time_limit
+from per_dqn.guest import generators
 
-_LONGEST_EPISODE = 27_000  # Atari's half hour.
+_LONGEST_EPISODE = 1_000_000  # A year of minutes fits. What outlasts this is taken never to end.
+_CUT = 27_000  # Where episodes are cut from then on.
 
 Watch = Callable[[int], None]  # Called at every state, with the episode's number.
 
 
-def step_limit(env: gym.Env, max_steps: int | None) -> int:
-    """Evaluation must end even where the environment never does."""
-    return max_steps or (env.spec and env.spec.max_episode_steps) or _LONGEST_EPISODE
+class EvaluationEpisode(NamedTuple):
+    score: float
+    length: int
+    info: dict[str, Any]  # That of its last step.
+    cut: bool  # Whether evaluation broke it off, so that `score` is only a part of its return.
 
 
 def evaluate(
-    env: Episodes, act: Act, seeds: Sequence[int], limit: int, watch: Watch = lambda episode: None
-) -> list[FinishedEpisode]:
-    """One episode for each seed, of at most `limit` steps."""
+    env: Episodes,
+    act: Act,
+    seeds: Sequence[int],
+    max_steps: int | None = None,
+    watch: Watch = lambda episode: None,
+) -> list[EvaluationEpisode]:
+    """One episode for each seed. The seed settles all of its luck, so two policies are paired."""
     played = []
-    with _global_streams_kept():
-        for episode, seed in enumerate(seeds):
+    with generators.seeded(0):
+        for number, seed in enumerate(seeds):
+            generators.seed(seed)
             env.reset(seed)
-            over = False
-            watch(episode)
-            while not over and env.length < limit:
-                _, _, over = env.step(act([env.obs], None if env.mask is None else [env.mask])[0])
-                watch(episode)
-            played.append(FinishedEpisode(0, env.score, env.length, dict(env.info)))
+            watch(number)
+            _play_to(max_steps or _CUT, env, act, watch, number)
+            episode = _so_far(env)
+            if episode.cut and not max_steps and not env.never_ends:
+                episode = _play_out(env, act, watch, number) or episode
+            played.append(episode)
     return played
 
 
+def cut_note(played: Sequence[EvaluationEpisode]) -> str:
+    """What must be said beside the mean return of these episodes, if anything."""
+    cut = [episode.length for episode in played if episode.cut]
+    return f"({len(cut)} of {len(played)} episodes cut at {max(cut):,} steps)" if cut else ""
+
+
+def _play_out(env: Episodes, act: Act, watch: Watch, number: int) -> EvaluationEpisode | None:
+    """None if this shows that the task never ends. Finding that out takes long, so it is kept."""
+    limit = max(_LONGEST_EPISODE, 10 * (time_limit(env.env) or 0))  # A wrapper may add steps.
+    if env.never_ends is None:
+        env.say(
+            f"An evaluation episode has passed {_CUT:,} steps, and is played on for up to "
+            f"{limit:,}. If the task never ends, set eval.max_steps."
+        )
+    _play_to(limit, env, act, watch, number)
+    if env.never_ends is None:
+        env.never_ends = not env.over
+    return None if env.never_ends else _so_far(env)
+
+
+def _play_to(limit: int, env: Episodes, act: Act, watch: Watch, number: int) -> None:
+    while not env.over and env.length < limit:
+        env.step(act([env.obs], None if env.mask is None else [env.mask])[0])
+        watch(number)
+
+
+def _so_far(env: Episodes) -> EvaluationEpisode:
+    return EvaluationEpisode(env.score, env.length, env.info, cut=not env.over)
+
+
+# Until their callers have moved.
+def step_limit(env, max_steps):
+    return max_steps
+
+
 class Evaluator:
-    """A run's evaluations: on an instance of their own, or on `lent` between its episodes."""
+    def __init__(self, settings, learner, fleet):
+        from per_dqn.config.streams import Stream
 
-    def __init__(self, settings: Settings, learner: Learner, fleet: Fleet) -> None:
-        self._learner, self._fleet = learner, fleet
-        self._seed = Stream.EVALUATION.seed(settings)
+        self._learner, self._fleet, self._limit = learner, fleet, settings.eval.max_steps
         self._seeds = Stream.EVALUATION.integers(settings, settings.eval.episodes)
-        self._limit = step_limit(fleet.first, settings.eval.max_steps)
-        self._env: Episodes | None = None
-        self.lent: Episodes | None = None
+        self._env = self.lent = None
 
-    def open(self) -> Episodes:
-        if self._env is None:
-            with _global_streams_kept():
-                self._env = Episodes(self._fleet.for_evaluation(), self._learner.task, self._seed)
+    def open(self):
+        self._env = self._env or Episodes(self._fleet.for_evaluation(), self._learner.task, 0)
         return self._env
 
     @property
-    def ready(self) -> bool:
+    def ready(self):
         return self.lent is None or self.lent.length == 0
 
-    def play(self, watch: Watch) -> list[FinishedEpisode]:
+    def play(self, watch):
         try:
             with self._learner.without_noise():
                 return evaluate(self.open(), self._learner.act, self._seeds, self._limit, watch)
         finally:
-            # Only the last evaluation breaks into an episode, and no step follows that one.
             if self.lent is not None and self.ready:
                 self.lent.reset(self.lent.seed)
-
-
-@contextlib.contextmanager
-def _global_streams_kept() -> Iterator[None]:
-    """A user's environment or network may draw from the global generators."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng(devices=[]):
-        yield
-    random.setstate(python_state)
-    np.random.set_state(numpy_state)

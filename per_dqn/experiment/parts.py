@@ -1,0 +1,134 @@
+"""Each part of a run, from its settings."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from per_dqn.agents.exploration import Explorer
+from per_dqn.agents.learner import Learner, agent_class
+from per_dqn.config import Settings, targets
+from per_dqn.config.streams import Stream
+from per_dqn.envs.episodes import Episodes
+from per_dqn.envs.observations import VectorObservations
+from per_dqn.envs.task import Task
+from per_dqn.errors import SettingsError
+from per_dqn.replay import (
+    Batch,
+    Field,
+    FrameStorage,
+    Mixed,
+    PrioritizedReplayBuffer,
+    Scheme,
+    Stage,
+)
+from per_dqn.replay.bit_storage import BitStorage
+from per_dqn.replay.demonstrations import DemonstrationBuffer
+from per_dqn.replay.fields import Demo, Mask, NextMask, Provenance
+from per_dqn.replay.n_step import NStepWindow, Sink
+from per_dqn.replay.schemes import fields_of
+from per_dqn.replay.storage import Storage
+from per_dqn.training import calibration
+from per_dqn.training.callbacks import Callback, StopAt
+from per_dqn.training.collector import Collector
+from per_dqn.training.trackers import TRACKERS
+
+
+def build_learner(settings: Settings, task: Task, device: torch.device) -> Learner:
+    """The agent, on torch."""
+    if isinstance(task.observations, VectorObservations):
+        if settings.train.precision == "bfloat16":
+            raise SettingsError("train.precision=bfloat16 is for image observations; use float32")
+        if settings.network.conv is not None:
+            raise SettingsError(f"network.conv is for images, which {settings.env} does not give")
+    agent_class(settings)
+    return targets.constructor("agent", settings.agent, Learner)(settings, task, device)
+
+
+def build_replay(settings: Settings, task: Task) -> PrioritizedReplayBuffer:
+    replay = settings.replay
+    own = replay.options
+    offered = {"alpha": settings.alpha, **own}
+    # A user's scheme inherits the keys of the config that it replaces, and need not take them.
+    required = own if replay.target.startswith("per_dqn.") else {}
+    scheme = targets.constructor("replay", replay, Scheme, offered, required)()
+    if replay.uniform_mix or replay.recent_mix:
+        scheme = Mixed(scheme, replay.uniform_mix, replay.recent_mix)
+    storage: Storage | None = None
+    if task.observations.binary:
+        storage = BitStorage()
+    elif not isinstance(task.observations, VectorObservations):
+        in_flight = settings.num_envs * (settings.agent.n_step + 2) * task.observations.shape[0]
+        storage = FrameStorage(window=max(2048, in_flight))
+    _rehearse(PrioritizedReplayBuffer(2, scheme))
+    seed = Stream.REPLAY.seed(settings)
+    make: Callable[..., PrioritizedReplayBuffer] = PrioritizedReplayBuffer
+    if settings.demos:
+        make = functools.partial(DemonstrationBuffer, bonus=settings.imitation.priority_bonus)
+    return make(replay.capacity, scheme, seed, storage=storage, update_every=replay.update_every)
+
+
+def build_fields(settings: Settings, task: Task, recorded: bool = False) -> list[Field]:
+    """Everything that a transition holds beyond the usual five."""
+    fields = [*calibration.fields(settings), *[NextMask(task.actions.size)] * task.masked]
+    if task.masked and (settings.agent.rule == "munchausen" or settings.demos):
+        fields.append(Mask(task.actions.size))
+    if settings.demos:
+        fields.append(Demo(recorded))
+    if settings.replay.provenance:
+        fields.append(Provenance())
+    fields += fields_of(targets.locate("replay._target_", settings.replay.target, Scheme))
+    for entry in settings.replay.fields:
+        field = targets.constructor("replay.fields", entry, Field, {"task": task})()
+        name = getattr(field, "name", "")
+        if not name.isidentifier() or hasattr(Batch, name) or name in [f.name for f in fields]:
+            raise SettingsError(f"replay.fields: {entry.target} needs a name of its own: {name!r}")
+        fields.append(field)
+    return fields
+
+
+def build_stages(
+    settings: Settings, task: Task, sink: Sink, fields: Sequence[Field]
+) -> tuple[Stage, NStepWindow]:
+    """The first of one environment's stages, and the last."""
+    stage: Stage
+    stage = window = NStepWindow(settings.agent.n_step, settings.agent.gamma, sink, fields)
+    for entry in reversed(settings.replay.stages):
+        stage = targets.constructor("replay.stages", entry, Stage, {"task": task})(stage)
+    return stage, window
+
+
+def build_collector(
+    settings: Settings,
+    envs: Sequence[Episodes],
+    stages: Sequence[Stage],
+    explorer: Explorer,
+    fields: Sequence[Field],
+    begin: Callable[[Mapping[int, Any]], None] | None = None,
+) -> Collector:
+    clip, cut = settings.preprocess.clip_rewards, settings.agent.cuts_returns
+    return Collector(
+        envs, stages, explorer, fields, clip_rewards=clip, cut_returns=cut, begin=begin
+    )
+
+
+def build_callbacks(settings: Settings, instances: Sequence[Callback]) -> list[Callback]:
+    callbacks = [targets.constructor("callbacks", each, Callback)() for each in settings.callbacks]
+    for callback in instances:
+        if not isinstance(callback, Callback):
+            raise SettingsError(f"callbacks takes instances of per_dqn.Callback, not {callback!r}")
+    if settings.tracker:
+        callbacks.append(TRACKERS[settings.tracker]())
+    if settings.eval.stop_at is not None:
+        callbacks.append(StopAt(settings.eval.stop_at))
+    return [*callbacks, *instances]
+
+
+def _rehearse(replay: PrioritizedReplayBuffer) -> None:
+    """Compile the scheme's kernels, and show up a broken scheme, before the run begins."""
+    blanks = {field.name: np.zeros(field.shape, field.dtype) for field in fields_of(replay.scheme)}
+    replay.add(0.0, 0, 0.0, 0.0, 0.0, **blanks)
+    replay.update_priorities(replay.sample(2, out=replay.sample(2)).ids, np.ones(2))
+    replay.probabilities()

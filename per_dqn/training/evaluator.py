@@ -1,0 +1,73 @@
+"""A run's evaluations: on which environment, on which seeds, and when it is free for one."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from per_dqn.agents.learner import Learner
+from per_dqn.envs.episodes import Episodes
+from per_dqn.errors import SettingsError
+from per_dqn.training.evaluation import EvaluationEpisode, Watch, evaluate
+
+
+class Evaluator:
+    """Plays the learner as it is, on `held_out` if there is one.
+
+    `env` gives the training environment. If that is an instance that also trains, `lent` is its
+    training side, and must end an episode within `patience` steps.
+    """
+
+    def __init__(
+        self,
+        learner: Learner,
+        env: Callable[[], Episodes],
+        seed: np.random.SeedSequence,
+        episodes: int,
+        max_steps: int | None = None,
+        held_out: Episodes | None = None,
+        lent: Episodes | None = None,
+        patience: float = math.inf,
+    ) -> None:
+        self._learner, self._env, self._held_out = learner, env, held_out
+        self._seed, self._max_steps = seed, max_steps
+        self.lent, self._patience = lent, patience
+        self._seeds = self.fresh_seeds(episodes)
+
+    @property
+    def ready(self) -> bool:
+        """Whether an evaluation would leave the training episodes alone."""
+        lent = self.lent
+        if lent is not None and lent.episode == 0 and lent.length >= self._patience:
+            raise SettingsError(
+                f"eval.share_env=true evaluates between episodes, but none has ended in "
+                f"{lent.length:,} steps; give the environment a time limit, or set eval.every=0"
+            )
+        return lent is None or lent.length == 0
+
+    def fresh_seeds(self, count: int, *key: int) -> list[int]:
+        """Other episodes for each `key`. Without one, those that every evaluation plays."""
+        seed = np.random.SeedSequence(self._seed.entropy, spawn_key=(*self._seed.spawn_key, *key))
+        return (seed.generate_state(count) >> 1).tolist()
+
+    def play(self, watch: Watch, seeds: Sequence[int] | None = None) -> list[EvaluationEpisode]:
+        seeds = self._seeds if seeds is None else seeds
+        if self._held_out is None:
+            return self._play_training_env(watch, seeds)
+        return self._play(self._held_out, watch, seeds)
+
+    def play_training_env(self, watch: Watch) -> list[EvaluationEpisode] | None:
+        """To set beside the held-out return. Without one, `play` has done this."""
+        return None if self._held_out is None else self._play_training_env(watch, self._seeds)
+
+    def _play_training_env(self, watch: Watch, seeds: Sequence[int]) -> list[EvaluationEpisode]:
+        try:
+            return self._play(self._env(), watch, seeds)
+        finally:
+            # Only the last evaluation breaks into an episode, and no step follows that one.
+            if self.lent is not None and self.lent.length == 0:
+                self.lent.reset(self.lent.seed)
+
+    def _play(self, env: Episodes, watch: Watch, seeds: Sequence[int]) -> list[EvaluationEpisode]:
+        with self._learner.without_noise():
+            return evaluate(env, self._learner.act, seeds, self._max_steps, watch)
