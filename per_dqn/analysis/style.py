@@ -70,8 +70,9 @@ def label_steps(axes: Axes) -> None:
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def png_uri(figure: Figure) -> str:
-    return f"data:image/png;base64,{base64.b64encode(figure.as_bytes('png')).decode()}"
+def png_uri(image: Figure | bytes) -> str:
+    png = image if isinstance(image, bytes) else image.as_bytes("png")
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
 def render(template: str, **values: Any) -> str:

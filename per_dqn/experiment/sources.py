@@ -11,30 +11,36 @@ import os
 import site
 import sys
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from pydantic import BaseModel
 
 from per_dqn.config import Settings
+from per_dqn.config.literals import Live
 
 CALLABLES = "a function or class given from Python"
+_NAMING_CODE = "target", "_target_", "env_factory"
 _INSTALLED = Path(os.__file__).parent, *site.getsitepackages(), site.getusersitepackages()
 
 
-def digests(settings: Settings, callables: Iterable[Any] = ()) -> dict[str, str]:
+def digests(settings: Settings) -> dict[str, str]:
     """By file name. Installed libraries are left out, so most runs have none."""
-    module, _, env_id = settings.env.rpartition(":")
-    spec = gym.registry.get(env_id)
-    values = settings.as_dict() | {"callbacks": []}  # They only watch.
-    entries = [*_entries(values), *_entries(spec.kwargs if spec else {})]
-    named = [spec and spec.entry_point, *(text for key, text in entries if key == "_target_")]
-    names, objects = [module], list(callables)
+    entries = list(_entries(settings.model_copy(update={"callbacks": []})))  # Those only watch.
+    named: list[Any] = [text for key, text in entries if key in _NAMING_CODE]
+    for env in filter(None, [settings.env, settings.eval.env]):
+        module, _, env_id = env.rpartition(":")
+        spec = gym.registry.get(env_id)
+        named += [module, spec and spec.entry_point]
+        entries += _entries(spec.kwargs if spec else {})
+
+    names, objects = [], []
     for each in filter(None, named):
-        if not isinstance(each, str):
-            objects.append(each)
+        if isinstance(each, Live) or not isinstance(each, str):
+            objects.append(each.found if isinstance(each, Live) else each)
         elif each.startswith("__main__"):  # A script's other lines are no part of the task.
             objects.append(getattr(sys.modules["__main__"], each[len("__main__.") :], None))
         else:
@@ -56,9 +62,11 @@ def _entries(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
     """Each text in nested settings, with its innermost key."""
     if isinstance(value, str):
         yield key, value
-    elif isinstance(value, Mapping | list):
-        pairs = value.items() if isinstance(value, Mapping) else ((key, each) for each in value)
-        for inner_key, inner in pairs:
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _entries(inner, key)
+    elif isinstance(value, Mapping | BaseModel):
+        for inner_key, inner in dict(value).items():
             yield from _entries(inner, inner_key)
 
 

@@ -9,6 +9,7 @@ import gymnasium as gym
 import pytest
 from helpers import settings_for
 
+from per_dqn.config.literals import named
 from per_dqn.experiment.sources import CALLABLES, digests
 
 FILES = {
@@ -37,8 +38,12 @@ def plain(**changes):
     return settings_for("env=CartPole-v1").model_copy(update=changes)
 
 
+def given(make):
+    return plain(env_factory=named(make))
+
+
 def test_installed_code_has_no_digest():
-    assert digests(plain()) == digests(plain(), [gym.wrappers.TimeLimit]) == {}
+    assert digests(plain()) == digests(given(gym.wrappers.TimeLimit)) == {}
 
 
 @pytest.mark.parametrize("edited", ["shop/env.py", "shop/stock.py", "prices.py", "demand.csv"])
@@ -65,10 +70,10 @@ def test_lambdas_differ_by_their_code_and_by_what_they_capture():
         *(lambda: gym.make("Pendulum-v1", g=3), lambda: gym.make("Pendulum-v1", g=4)),
         *(functools.partial(gym.make, "Pendulum-v1", g=g) for g in (1, 2)),
     ]
-    found = [digests(plain(), [make])[CALLABLES] for make in makers]
+    found = [digests(given(make))[CALLABLES] for make in makers]
     assert len(set(found)) == len(makers)
     sent = cloudpickle.loads(cloudpickle.dumps(with_gravity(1)))
-    assert digests(plain(), [sent])[CALLABLES] == found[0]
+    assert digests(given(sent))[CALLABLES] == found[0]
 
 
 def test_a_scripts_class_is_the_same_in_a_worker_process():
