@@ -1,20 +1,26 @@
+import zipfile
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import TINY, final_state, settings_for, train
+from helpers import TINY, final_state, plain, train
 from hypothesis import given
 from hypothesis import strategies as st
 
 import per_dqn
+from per_dqn.agents.exploration import Explorer
 from per_dqn.envs.episodes import Episodes
 from per_dqn.envs.examples import BitFlipping
 from per_dqn.envs.goals import Goals
 from per_dqn.envs.task import Task
-from per_dqn.errors import SettingsError
+from per_dqn.errors import EnvError, SettingsError
 from per_dqn.replay import PrioritizedReplayBuffer
+from per_dqn.replay.columns import to_columns, to_rows
 from per_dqn.replay.hindsight import Hindsight
 from per_dqn.replay.n_step import NStepWindow
+from per_dqn.run.archive import read_archive, write_archive
 from per_dqn.training.collector import Collector
 
 BITS = "env=per_dqn.envs.examples:BitFlipping-v0 +env_kwargs.bits=6"
@@ -38,7 +44,8 @@ class Walk(gym.Env):
 
     def step(self, action):
         self.achieved[...], self.time = self.path[self.time], self.time + 1
-        obs, info = self.look(), {"cost": np.float32(self.time), "handle": object()}
+        info = {"cost": np.float32(self.time), "names": ["cost", "x"], "handle": object()}
+        obs = self.look()
         reward = Walk.compute_reward(self, self.achieved, obs["desired_goal"], info)
         last = self.time == len(self.path)
         return obs, reward, (self.stops and reward == 0) or (self.falls and last), last, info
@@ -61,8 +68,26 @@ class BatchesOnly(Walk):
         return -1.0 * (achieved[:, 0] != desired[:, 0]) * [info["cost"] for info in infos]
 
 
-class Straying:
+class LoopsOverABatch(Walk):
+    def compute_reward(self, achieved, desired, infos):
+        distances = np.linalg.norm(achieved - desired, axis=1)
+        return [-info.get("cost") * (far > 0) for far, info in zip(distances, infos, strict=True)]
+
+
+class ReadsNames(Walk):
+    def compute_reward(self, achieved, desired, info):
+        return super().compute_reward(achieved, desired, {"cost": info[info["names"][0]]})
+
+
+class WorksInPlace(Walk):
+    def compute_reward(self, achieved, desired, info):
+        achieved -= desired
+        return super().compute_reward(achieved, 0 * desired, info)
+
+
+class Straying(Explorer):
     def __init__(self, at=()):
+        super().__init__(0)
         self.at = at
 
     def act(self, observations, step, masks):
@@ -72,18 +97,18 @@ class Straying:
     def strayed(self, index):
         return self.step - 1 in self.at
 
-    def episode_ended(self, index):
-        pass
 
-
-def copies_of(env, n_step, cuts=(), copies=30, warn=pytest.fail):
-    """Of the first episode, with gamma 0.5."""
-    settings = settings_for("agent.cut_returns=true")
-    episodes = Episodes(env, Task.of(settings, env.observation_space, env.action_space), 0)
-    buffer = PrioritizedReplayBuffer(999)
+def collecting(env, n_step=1, cuts=(), copies=1):
+    """With gamma 0.5."""
+    episodes, buffer = Episodes(env, seed=0), PrioritizedReplayBuffer(999)
     window = NStepWindow(n_step, 0.5, buffer.add)
-    stage = Hindsight(window, window, Goals(episodes, False, warn), copies, seed=0)
-    collector, steps = Collector(settings, [episodes], [stage], Straying(cuts)), 0
+    stage = Hindsight(window, window, Goals(episodes), copies, seed=0)
+    return Collector([episodes], [stage], Straying(cuts), cut_returns=True), buffer, stage
+
+
+def copies_of(env, n_step, cuts=(), copies=30):
+    """Of the first episode."""
+    (collector, buffer, _), steps = collecting(env, n_step, cuts, copies), 0
     while not collector.finished:
         collector.step(steps := steps + 1)
     assert buffer.added == steps * (copies + 1)
@@ -97,7 +122,7 @@ def rows(batch):
     return set(zip(*(column.tolist() for column in columns), strict=True))
 
 
-@pytest.mark.parametrize("kind", [Walk, BatchesOnly])
+@pytest.mark.parametrize("kind", [Walk, BatchesOnly, LoopsOverABatch, ReadsNames, WorksInPlace])
 def test_two_step_copies_by_hand(kind):
     assert rows(copies_of(kind([1, 2, 3]), n_step=2)) == {
         *[(0, 1, 0, 1, 0), (0, 2, -1, 2, 0), (0, 3, -1 - 2 / 2, 2, 0.25)],
@@ -146,15 +171,120 @@ def test_goals_are_drawn_evenly_from_a_steps_future():
 def test_one_hot_and_image_goals(place):
     env = Walk([1], place=place)
     batch, aimed = copies_of(env, n_step=1, copies=1), Walk([1], goal=1, place=place)
-    encode = Task.of(settings_for(""), env.observation_space, env.action_space).observations.encode
+    encode = Task(env.observation_space, env.action_space).observations.encode
     assert batch.obs[0].tolist() == encode(aimed.reset()[0]).tolist()
     assert batch.next_obs[0].tolist() == encode(aimed.step(0)[0]).tolist()
 
 
-def test_a_wrapper_that_changes_only_the_real_rewards_is_named():
-    warnings, env = [], gym.wrappers.TransformReward(Walk([1, 2]), lambda reward: 2 * reward)
-    copies_of(env, n_step=1, warn=warnings.append)
-    assert ["reward -4.0, but compute_reward gives -2.0" in text for text in warnings] == [True]
+class ReadsItsPlace(Walk):
+    def compute_reward(self, achieved, desired, info):
+        return super().compute_reward(self.achieved, desired, info)
+
+
+class ReadsItsClock(Walk):
+    def compute_reward(self, achieved, desired, info):
+        return super().compute_reward(achieved, desired, {"cost": self.time})
+
+
+class ReadsItsGoal(Walk):
+    def compute_reward(self, achieved, desired, info):
+        return super().compute_reward(achieved, [self.goal], info)
+
+
+class ReadsAnObject(Walk):
+    def compute_reward(self, achieved, desired, info):
+        return info["handle"].reward
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        (gym.wrappers.TransformReward(Walk([1, 2]), lambda reward: 2 * reward), "a wrapper"),
+        (gym.wrappers.TransformReward(Walk([1, 9]), lambda reward: reward or 5), "5.0, but .* 0.0"),
+        (ReadsItsPlace([1, 2]), "0.0 and later -1.0 for the same arguments"),
+        (ReadsItsClock([1, 2]), "-1.0, but compute_reward gives -2.0"),
+        (ReadsItsGoal([1, 2]), "never depended on desired_goal"),
+        (ReadsAnObject([1, 2]), r"reads info\['handle'\]"),
+    ],
+)
+def test_rewards_that_cannot_be_worked_out_later_are_refused(env, message):
+    collector, *_ = collecting(env)
+    with pytest.raises(EnvError, match=message):
+        list(map(collector.step, range(1, 201)))
+
+
+def test_a_goal_that_moves_on_once_reached_is_no_fault():
+    class MovesOn(Walk):
+        def step(self, action):
+            _, *rest = super().step(action)
+            self.goal = self.path[self.time % len(self.path)] if rest[0] == 0 else self.goal
+            return self.look(), *rest
+
+    collector, buffer, _ = collecting(MovesOn([1, 2, 3], goal=1, stops=False))
+    list(map(collector.step, range(1, 31)))
+    assert buffer.get(np.arange(3)).reward.tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("failing_call", [3, 9, 14])
+def test_a_raise_in_compute_reward_loses_nothing(failing_call):
+    class Failing(Walk):
+        calls = 0
+
+        def compute_reward(self, *question):
+            self.calls += 1
+            if self.calls == failing_call:
+                raise ZeroDivisionError
+            return super().compute_reward(*question)
+
+    def play(collector, first):
+        for step in range(first, 10):
+            try:
+                collector.step(step)
+            except ZeroDivisionError:
+                return step
+        return None
+
+    unbroken, expected, _ = collecting(Walk([1, 2, 3]), n_step=2, copies=2)
+    broken, before, _ = collecting(Failing([1, 2, 3]), n_step=2, copies=2)
+    resumed, after, _ = collecting(Walk([1, 2, 3]), n_step=2, copies=2)
+    play(unbroken, 1)
+    missed = play(broken, 1)
+    assert broken.missed_step
+    after.load_state_dict(before.state_dict())
+    resumed.load_state_dict(broken.state_dict())
+    play(resumed, missed)
+    assert plain(after.get(np.arange(27))[:5]) == plain(expected.get(np.arange(27))[:5])
+
+
+def test_a_long_open_episode_is_a_few_arrays_in_a_checkpoint():
+    collector, _, stage = collecting(Walk([1] * 500))
+    list(map(collector.step, range(1, 400)))
+    write_archive(Path("stage.npz"), stage.state_dict())
+    assert len(zipfile.ZipFile("stage.npz").namelist()) < 15
+    restored = collecting(Walk([1]))[2]
+    with read_archive(Path("stage.npz")) as state:
+        restored.load_state_dict(state)
+    assert plain(restored.state_dict()) == plain(stage.state_dict())
+
+
+ARRAYS = st.builds(np.ones, st.sampled_from([(), (0,), (2,), (2, 3)]), st.sampled_from("fi"))
+ROWS = st.recursive(
+    ARRAYS | st.none() | st.integers() | st.text(max_size=2),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.tuples(inner)
+        | st.dictionaries(st.sampled_from(["kind", 1]), inner)
+    ),
+    max_leaves=4,
+)
+
+
+@given(st.lists(ROWS, max_size=4))
+def test_rows_come_back_from_columns(rows):
+    for given_rows in rows, rows[:1] * 3:
+        found = to_rows(to_columns(given_rows))
+        assert plain(found) == plain(given_rows)
+        assert list(map(type, found)) == list(map(type, given_rows))
 
 
 def test_it_resumes_in_mid_episode_with_workers_as_without():
@@ -162,7 +292,6 @@ def test_it_resumes_in_mid_episode_with_workers_as_without():
     expected, run = train(job), train(f"{job} steps=205")
     run = per_dqn.train(resume=run, steps=300, env_workers=1, quiet=True)
     assert final_state(run.run_dir) == final_state(expected.run_dir)
-    assert run.summary["backend"] == "fused"
 
 
 def test_it_learns_what_is_out_of_reach_without():
