@@ -1,7 +1,9 @@
 """Minari's datasets of recorded episodes: finding, replaying and writing them."""
 
+import contextlib
+import dataclasses
 import itertools
-import os
+import json
 import re
 import shutil
 import tempfile
@@ -14,92 +16,115 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from per_dqn.envs import masks
-from per_dqn.envs.spaces import in_own_form, one_line
+from per_dqn import secrets
+from per_dqn.envs.actions import mask_rows
+from per_dqn.envs.masks import MASK
+from per_dqn.envs.spaces import difference, in_own_form, named_leaves, row_of, stacked_space
+from per_dqn.envs.task import Task
 from per_dqn.errors import SettingsError, import_extra
+
+LIVES = "lives"  # Atari's key in `info`.
 
 _ID = re.compile(r"(\w[-\w/]+/)?\w[-\w]*-v\d+")
 
 
-def open_dataset(name: str, env: gym.Env) -> Any:
-    """By its id or its folder, once it is known to fit `env`."""
-    minari = _minari("demos")
-    folder = _folder_of(name)
+def open_dataset(name: str, task: Task, frames: int = 1) -> Any:
+    """The storage of a dataset, by its id or its folder, once it is known to fit the task."""
+    minari, lead = _minari("demos"), f"demos={name}"
+    folder = _folder_of(name, minari)
     data = folder if (folder / "metadata.json").is_file() else folder / "data"
     if not (data / "metadata.json").is_file():
         fetch = f"; `minari download {name}` fetches a published one" * bool(_ID.fullmatch(name))
-        raise SettingsError(f"demos={name}: there is no Minari dataset in {folder}{fetch}")
+        raise SettingsError(f"{lead}: there is no Minari dataset in {folder}{fetch}")
     try:
-        # Without them Minari would import, and run, whatever environment the dataset names.
-        described = minari.dataset.minari_storage.MinariStorage.read_raw_metadata(data)
-        if not {"observation_space", "action_space"} <= described.keys():
-            raise ValueError("it does not state its spaces")
-        dataset = minari.MinariDataset(data)
+        # Without its spaces Minari would import, and run, whatever environment the dataset names.
+        needed = {"observation_space", "action_space", "data_format", "total_steps"}
+        if lacking := needed - _storages(minari).MinariStorage.read_raw_metadata(data).keys():
+            raise ValueError(f"its metadata.json does not state its {min(lacking)}")
+        dataset = _storages(minari).MinariStorage.read(data)
     except Exception as error:  # Damage can surface as almost any kind of exception.
-        raise SettingsError(f"demos={name} can't be read: {error}") from error
-    for role in "observation", "action":
-        theirs, ours = getattr(dataset, f"{role}_space"), getattr(env, f"{role}_space")
-        if not _alike(theirs, ours, bounds_count=role == "action"):
-            raise SettingsError(
-                f"demos={name} has the {role} space {one_line(theirs)}, but the environment has "
-                f"{one_line(ours)}"
-            )
+        raise SettingsError(f"{lead} can't be read: {error}") from error
     if not dataset.total_steps:
-        raise SettingsError(f"demos={name} holds no steps")
+        raise SettingsError(f"{lead} holds no steps")
+    _check_keys(dataset.observation_space, lead)
+    _check_spaces(dataset, task, frames, lead)
+    if dataset.jpeg_encoding:
+        _check_only_pictures_are_lossy(dataset, task, minari, lead)
     return dataset
 
 
-class Playback(gym.Env):
-    """A dataset's episodes in turn, as an environment. `action` is the one that was taken next."""
+def unused_folder(name: str) -> Path:
+    """Where a new dataset of this id or folder goes."""
+    folder = _folder_of(name, _minari("--record"))
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise SettingsError(f"--record {name}: {folder} exists already; choose another")
+    return folder
 
-    def __init__(self, dataset: Any, like: gym.Env) -> None:
-        self.observation_space, self.action_space = like.observation_space, like.action_space
-        self._episodes: Iterator[Any] = (each for each in dataset.iterate_episodes() if len(each))
-        self._episode: Any = None
+
+class Playback(gym.Env):
+    """A dataset's episodes in turn, as an environment. `action` is the one that was taken next.
+
+    Its `info` has those of `keys` that were recorded.
+    """
+
+    def __init__(self, dataset: Any, keys: Sequence[str]) -> None:
+        self.observation_space, self.action_space = dataset.observation_space, dataset.action_space
+        episodes = dataset.get_episodes(range(dataset.total_episodes))
+        self._episodes: Iterator[Any] = (each for each in episodes if len(each["rewards"]))
+        self._episode, self._keys, self._time = next(self._episodes), keys, 0
+
+    def has(self, key: str) -> bool:
+        return key in (self._episode["infos"] or {})
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        self._episode, self._time = next(self._episodes, self._episode), 0
+        if self._time:
+            self._episode, self._time = next(self._episodes, self._episode), 0
         return self._state()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         episode, time = self._episode, self._time
         self._time += 1
         obs, info = self._state()
-        last = self._time == len(episode)
-        return obs, episode.rewards[time], last and bool(episode.terminations[time]), last, info
+        last = self._time == len(episode["rewards"])
+        terminated = last and bool(episode["terminations"][time])
+        return obs, episode["rewards"][time], terminated, last, info
 
     @property
     def action(self) -> Any:
-        return self._episode.actions[self._time]
+        return self._episode["actions"][self._time]
 
     def _state(self) -> tuple[Any, dict[str, Any]]:
-        episode = self._episode
+        episode, info = self._episode, {}
         # A key that `reset` lacked has one entry fewer, so count from the end.
-        back = self._time - len(episode) - 1
-        infos = (episode.infos or {}).items()
-        info = {k: v[back] for k, v in infos if isinstance(v, np.ndarray) and len(v) >= -back}
-        return _at(episode.observations, self._time), info
+        back = self._time - len(episode["rewards"]) - 1
+        for key in self._keys:
+            with contextlib.suppress(LookupError):
+                info[key] = row_of(_with_tuples((episode["infos"] or {})[key]), back)
+        return row_of(episode["observations"], self._time), info
 
 
 class Recording(gym.Wrapper):
-    """Keeps the episodes that pass through it, for `save`."""
+    """Keeps the episodes that pass through it, until `save` writes them to `folder`."""
 
-    def __init__(self, env: gym.Env, name: str) -> None:
+    def __init__(self, env: gym.Env, name: str, folder: Path) -> None:
         super().__init__(env)
-        self._minari, self._name, self.folder = _minari("--record"), name, _folder_of(name)
-        if self.folder.exists() and (self.folder.is_file() or any(self.folder.iterdir())):
-            raise SettingsError(f"--record {name}: {self.folder} exists already; choose another")
+        self._minari, self._name, self.folder = _minari("--record"), name, folder
+        _check_keys(env.observation_space, f"--record {name}")
         self._episodes: list[list[tuple[Any, ...]]] = []
+        self._saved = False
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(**kwargs)
-        self._episodes.append([self._state(obs, info)])
+        if not self._saved:
+            self._episodes.append([self._state(obs, info)])
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        taken = np.array(action)  # The environment may change it in place.
         obs, reward, terminated, truncated, info = self.env.step(action)
-        step = action, np.asarray(reward, float).item(), bool(terminated)
-        self._episodes[-1].append((*self._state(obs, info), *step))
+        if not self._saved:
+            step = taken, np.asarray(reward, float).item(), bool(terminated)
+            self._episodes[-1].append((*self._state(obs, info), *step))
         return obs, reward, terminated, truncated, info
 
     def save(self) -> None:
@@ -108,29 +133,33 @@ class Recording(gym.Wrapper):
         with tempfile.TemporaryDirectory(dir=self.folder.parent) as scratch:
             whole = Path(scratch, "whole")
             whole.mkdir()
-            storage = self._minari.dataset.minari_storage.MinariStorage.new(
+            storage = _storages(self._minari).MinariStorage.new(
                 whole / "data", self.observation_space, self.action_space, jpeg_encoding=False
             )
             name = self._name if _ID.fullmatch(self._name) else "recorded-v0"
-            storage.update_metadata(
-                {"dataset_id": name, "minari_version": self._minari.__version__}
-            )
+            metadata = {"dataset_id": name, "minari_version": self._minari.__version__}
+            storage.update_metadata(metadata | _spec_entry(self.env.spec))
             storage.update_episodes([self._buffer(each) for each in self._episodes if each[1:]])
             if self.folder.exists():
                 self.folder.rmdir()
             shutil.move(whole, self.folder)
+        self._episodes, self._saved = [], True
 
-    def _state(self, obs: Any, info: Mapping[str, Any]) -> tuple[Any, Any]:
-        mask = info.get(masks.MASK)
-        mask = None if mask is None else np.concatenate([np.ravel(part) for part in mask])
-        return in_own_form(self.observation_space, obs), mask
+    def _state(self, obs: Any, info: Mapping[str, Any]) -> tuple[Any, Any, Any]:
+        mask = info.get(MASK)
+        rows = None if mask is None else [np.array(row, np.int8) for row in mask_rows(mask)]
+        return in_own_form(self.observation_space, obs), rows, info.get(LIVES)
 
     def _buffer(self, episode: Sequence[tuple[Any, ...]]) -> Any:
-        observations, legal = zip(*(row[:2] for row in episode), strict=True)
-        actions, rewards, terminations = zip(*(row[2:] for row in episode[1:]), strict=True)
-        infos = {}
-        if legal[0] is not None:  # A terminal state need not have one.
-            infos[masks.MASK] = np.array([legal[0] * 0 if m is None else m for m in legal], np.int8)
+        observations, masks, lives = zip(*(row[:3] for row in episode), strict=True)
+        actions, rewards, terminations = zip(*(row[3:] for row in episode[1:]), strict=True)
+        infos: dict[str, Any] = {}
+        if masks[0] is not None:  # A terminal state need not have one.
+            filled = [rows or [row * 0 for row in masks[0]] for rows in masks]
+            columns = tuple(map(np.array, zip(*filled, strict=True)))
+            infos[MASK] = columns if len(columns) > 1 else columns[0]
+        if all(isinstance(count, int | np.integer) for count in lives):
+            infos[LIVES] = np.array(lives)
         return self._minari.data_collector.EpisodeBuffer(
             observations=_stacked(self.observation_space, observations),
             actions=_stacked(self.action_space, actions),
@@ -147,30 +176,73 @@ def _minari(purpose: str) -> Any:
     return import_extra("minari", "demos", purpose)
 
 
-def _folder_of(name: str) -> Path:
+def _storages(minari: Any) -> Any:
+    return minari.dataset.minari_storage
+
+
+def _folder_of(name: str, minari: Any) -> Path:
     """A folder that exists wins over an id."""
-    path = Path(name).expanduser().absolute()  # Minari mishandles relative paths.
-    if path.exists() or not _ID.fullmatch(name):
-        return path
-    root = os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari" / "datasets"
-    return Path(root, name).absolute()
+    path = Path(name).expanduser()
+    by_id = not path.exists() and _ID.fullmatch(name)
+    # Minari mishandles relative paths.
+    return (minari.storage.get_dataset_path(name) if by_id else path).absolute()
 
 
-def _alike(theirs: Any, ours: Any, bounds_count: bool) -> bool:
-    """The bounds of an observation only describe it, and so may differ, as may its precision."""
-    if type(theirs) is not type(ours):
-        return False
-    if isinstance(ours, spaces.Dict):
-        same_keys = theirs.keys() == ours.keys()
-        return same_keys and all(_alike(theirs[key], ours[key], bounds_count) for key in ours)
-    if isinstance(ours, spaces.Tuple):
-        pairs = zip(theirs, ours, strict=False)
-        return len(theirs) == len(ours) and all(_alike(*pair, bounds_count) for pair in pairs)
-    if not isinstance(ours, spaces.Box):
-        return bool(theirs == ours)
-    if theirs.shape != ours.shape:
-        return False
-    return not bounds_count or np.allclose([theirs.low, theirs.high], [ours.low, ours.high])
+def _check_keys(space: gym.Space, lead: str) -> None:
+    """HDF5 takes each key for a path."""
+    if isinstance(space, spaces.Dict):
+        for key in space:
+            if not isinstance(key, str) or "/" in key or key in ("", "."):
+                raise SettingsError(
+                    f"{lead}: Minari can't hold the observation's key {key!r}; wrap the "
+                    "environment so that its keys are text without a slash"
+                )
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for part in space.values() if isinstance(space, spaces.Dict) else space:
+            _check_keys(part, lead)
+
+
+def _check_spaces(dataset: Any, task: Task, frames: int, lead: str) -> None:
+    observed = dataset.observation_space
+    for role, ours, theirs in (
+        (
+            "observation",
+            task.observations,
+            stacked_space(observed, frames) if frames > 1 else observed,
+        ),
+        ("action", task.actions, dataset.action_space),
+    ):
+        if found := difference(ours.space, theirs, bounds_count=role == "action"):
+            raise SettingsError(
+                f"{lead} does not fit: the environment has the {role} space {found[0]}, but the "
+                f"dataset has {found[1]}"
+            )
+
+
+def _check_only_pictures_are_lossy(dataset: Any, task: Task, minari: Any, lead: str) -> None:
+    """JPEG blurs a picture a little, and turns codes into other codes."""
+    names = [name for name, _ in named_leaves(task.observations.space)]
+    readings = dict(zip(names, task.readings, strict=True))
+    for name, leaf in named_leaves(dataset.observation_space):
+        if _storages(minari).is_image_space(leaf) and readings[name].gain != 1 / 255:
+            raise SettingsError(
+                f"{lead} keeps {name or 'its observations'} as JPEG, which changes numbers that "
+                "are no picture; record it again with jpeg_encoding=False"
+            )
+
+
+def _spec_entry(spec: Any) -> dict[str, str]:
+    """What Minari makes the environment from again, if it is registered and JSON can hold it."""
+    if spec is None:
+        return {}
+    maker = spec.entry_point
+    wrappers = [w for w in spec.additional_wrappers if not w.entry_point.startswith("per_dqn.")]
+    with contextlib.suppress(AttributeError, TypeError, ValueError):
+        maker = maker if isinstance(maker, str) else f"{maker.__module__}:{maker.__qualname__}"
+        spec = dataclasses.replace(spec, entry_point=maker, additional_wrappers=tuple(wrappers))
+        text = json.dumps(secrets.hidden(json.loads(spec.to_json())))
+        return {"env_spec": secrets.scrub(text)}
+    return {}
 
 
 def _stacked(space: gym.Space, values: Sequence[Any]) -> Any:
@@ -178,9 +250,8 @@ def _stacked(space: gym.Space, values: Sequence[Any]) -> Any:
     return concatenate(space, values, empty)
 
 
-def _at(columns: Any, index: int) -> Any:
-    if isinstance(columns, Mapping):
-        return {key: _at(part, index) for key, part in columns.items()}
-    if isinstance(columns, tuple):
-        return tuple(_at(part, index) for part in columns)
-    return columns[index]
+def _with_tuples(column: Any) -> Any:
+    """Minari reads a tuple in `info` back as a dict of numbered keys."""
+    if not isinstance(column, Mapping):
+        return column
+    return tuple(_with_tuples(column[f"_index_{index}"]) for index in range(len(column)))

@@ -20,7 +20,6 @@ class VectorObservations:
     """
 
     binary = False
-    centre, scaled = 0.0, False
 
     def __init__(self, space: spaces.Space, readings: Sequence[Reading]) -> None:
         self.space, self._leaves = space, leaves(space)
@@ -33,8 +32,20 @@ class VectorObservations:
         self.gain = gain.astype(np.float32)
         self.converts = bool(self.origin.any() or (gain != 1).any())
         self.low, self.high = (low - self.origin) * gain, (high - self.origin) * gain
+        is_row = isinstance(space, spaces.Box) and space.shape == self.shape and not self.converts
+        self._row_type = space.dtype if is_row else None
+        self._start = int(space.start) if isinstance(space, spaces.Discrete) else None
 
     def encode(self, obs: Any) -> np.ndarray:
+        # The two usual cases come first, since this is a third of a cheap environment's step.
+        if type(obs) is np.ndarray:
+            if obs.dtype is self._row_type and obs.shape == self.shape:
+                return obs.astype(np.float32)
+        elif self._start is not None and isinstance(obs, int | np.integer):
+            row = np.zeros(self.shape, np.uint8)
+            if 0 <= (index := int(obs) - self._start) < len(row):
+                row[index] = 1
+                return row
         dtype = np.dtype(float) if self.converts else self.dtype
         if self._leaves[0] is self.space:
             row = _row(self._leaves[0], obs, dtype)

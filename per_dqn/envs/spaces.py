@@ -142,8 +142,8 @@ def unbatched(space: Any, value: Any) -> list[Any] | None:
     return [_assembled(space, row) for row in zip(*columns, strict=True)]
 
 
-def difference(old: Any, new: Any, bounds_count: bool, name: str = "") -> str | None:
-    """Why a value of `new` would mean something else in `old`, or None if it would not.
+def difference(old: Any, new: Any, bounds_count: bool, name: str = "") -> tuple[str, str] | None:
+    """In words, a part of each where a value of `new` would mean something else in `old`.
 
     The order of keys and the width of a type change no meaning.
     """
@@ -151,12 +151,12 @@ def difference(old: Any, new: Any, bounds_count: bool, name: str = "") -> str | 
     if isinstance(old, spaces.Dict | spaces.Tuple) and isinstance(new, spaces.Dict | spaces.Tuple):
         then, now = _parts(old), _parts(new)
         if then.keys() != now.keys():
-            return f"the parts {list(then)}{where}, but the environment has {list(now)}"
+            return f"with the parts {list(then)}{where}", str(list(now))
         found = (difference(then[k], now[k], bounds_count, _joined(name, k)) for k in then)
         return next(filter(None, found), None)
     if _same_meaning(old, new, bounds_count):
         return None
-    return f"{one_line(old)}{where}, but the environment has {one_line(new)}"
+    return one_line(old) + where, one_line(new)
 
 
 def describe(space: Any) -> dict[str, Any]:

@@ -88,8 +88,8 @@ class Task:
         for role, (own, space) in pairs.items():
             if found := difference(own.space, space, bounds_count=role == "action"):
                 raise SettingsError(
-                    f"the policy's {role} space is {found}; give the environment the spaces "
-                    "that the policy was trained on, or train a new one"
+                    f"the policy was trained on the {role} space {found[0]}, but the environment "
+                    f"has {found[1]}; give it the spaces that it had, or train a new policy"
                 )
         task = copy.copy(self)
         task.actions = actions_for(acted)  # Its type may be another.
@@ -109,7 +109,8 @@ class Task:
             return np.zeros(actions.size, bool)
         if (mask := info.get(masks.MASK)) is None:
             raise EnvError(
-                f"this run obeys masks, but the environment has no mask in {masks.PLACES}"
+                f"this run obeys masks, but the environment has no mask in {masks.PLACES}. "
+                "action_mask=false does without"
             )
         try:
             legal = actions.legal(mask)

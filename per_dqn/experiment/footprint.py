@@ -19,7 +19,7 @@ from per_dqn.envs.observations import ImageObservations, MixedObservations, Obse
 from per_dqn.envs.spaces import leaves
 from per_dqn.envs.task import Task
 from per_dqn.errors import SettingsError
-from per_dqn.experiment.build import build_fields
+from per_dqn.experiment.parts import build_fields
 
 _SCHEME_BYTES = 80
 _WEIGHT_BYTES = 20  # Weights, target weights, gradients and Adam's two moments, in float32.
@@ -68,7 +68,7 @@ def _needs(settings: Settings, task: Task) -> dict[str, int]:
     inputs = sum(math.prod(part.shape) for part in parts)
     weights, activations, features = np.sum([_torso(part, network.conv) for part in parts], 0)
     # Of a user's network only its two ends are known.
-    widths = [features, *network.hidden, _outputs(settings, actions)]
+    widths = [features, *network.hidden, actions * settings.agent.outputs_per_action]
     dense = weight_count(widths) if network.target == BUILT_IN_NETWORK else 0
     convolutions = _WEIGHT_BYTES * weights + _VALUE_BYTES * settings.agent.batch_size * activations
     needs = {
@@ -102,13 +102,8 @@ def _torso(part: Observations, conv: Sequence[Sequence[int]] | None) -> tuple[fl
 
 def _batch_needs(settings: Settings, inputs: int, actions: int) -> dict[str, int]:
     size = settings.agent.batch_size
-    values = inputs + sum(settings.network.hidden) + _outputs(settings, actions)
+    values = inputs + sum(settings.network.hidden) + actions * settings.agent.outputs_per_action
     return {f"agent.batch_size={size}, {_with(inputs, actions)},": _VALUE_BYTES * size * values}
-
-
-def _outputs(settings: Settings, actions: int) -> int:
-    agent: Any = settings.agent
-    return actions * (agent.atoms if getattr(agent, "categorical", False) else 1)
 
 
 def _with(inputs: int, actions: int) -> str:
