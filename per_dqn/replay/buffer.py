@@ -64,6 +64,11 @@ class PrioritizedReplayBuffer:
         return self._added
 
     @property
+    def fields(self) -> list[str]:
+        """The names of all that a transition holds."""
+        return list(self._storage.columns())
+
+    @property
     def scheme(self) -> Scheme:
         self._report_new_items()
         return self._scheme
@@ -175,6 +180,10 @@ class PrioritizedReplayBuffer:
         """Copies of these items, with weights of 1. Nothing is drawn, and nothing changes."""
         ids = self._held(ids)
         return self._storage.get(ids % self.capacity, np.ones(len(ids), np.float32), ids)
+
+    def column(self, name: str, ids: ArrayLike) -> np.ndarray:
+        """A copy of one of the `fields` of these items."""
+        return self._storage.take(name, self._held(ids) % self.capacity)
 
     def update_priorities(self, ids: ArrayLike, td_errors: ArrayLike) -> None:
         """Give sampled items their new TD errors: signed or absolute, never squared or weighted."""

@@ -80,12 +80,16 @@ class EpisodeEnds(Field):
 
 
 class Provenance(Field):
-    """Where the transition began: the run's step, the episode, and the step within it."""
+    """Where in the run the transition began, and how many steps it covers."""
 
-    name, shape, dtype = "provenance", (3,), np.int64
+    parts = "step", "episode", "episode_step", "rewards_summed"
+    name, shape, dtype = "provenance", (len(parts),), np.int64
 
     def read(self, env: Any) -> Any:
         return env.run_step, env.episode, env.length
+
+    def over(self, values: Sequence[Any], gamma: float) -> Any:
+        return *values[0], len(values)
 
 
 class Demo(Field):

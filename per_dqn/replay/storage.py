@@ -85,15 +85,16 @@ class Storage:
     def get(self, slots: np.ndarray, weights: np.ndarray, ids: np.ndarray) -> Batch:
         if not self._layout:
             raise ValueError("the buffer is empty")
-        rows = {}
-        for name, column in self.columns().items():
-            if name in self._packed:
-                shape, dtype = self._layout[name]
-                rows[name] = np.empty((len(slots), *shape), dtype)
-                self._unpack(column, slots, rows[name])
-            else:
-                rows[name] = column.take(slots, 0)
+        rows = {name: self.take(name, slots) for name in self._columns}
         return Batch(*map(rows.pop, FIELDS), weights, ids).with_extras(rows)
+
+    def take(self, name: str, slots: np.ndarray) -> np.ndarray:
+        if name not in self._packed:
+            return self._columns[name].take(slots, 0)
+        shape, dtype = self._layout[name]
+        rows = np.empty((len(slots), *shape), dtype)
+        self._unpack(self._columns[name], slots, rows)
+        return rows
 
     def refiller(self, out: Batch, size: int) -> Callable[[np.ndarray], Batch]:
         """A function that fills `out` from `size` filled slots. The last one made is kept."""

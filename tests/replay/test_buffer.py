@@ -12,7 +12,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from toys import FirstSlotOnly
 
-from per_dqn.experiment.build import build_replay
 from per_dqn.replay import (
     FrameStorage,
     LossAdjusted,
@@ -24,6 +23,7 @@ from per_dqn.replay import (
     Uniform,
 )
 from per_dqn.replay.bit_storage import BitStorage
+from per_dqn.replay.building import build_replay
 from per_dqn.replay.rank_tree import RankTree
 from per_dqn.replay.sum_tree import SumTree
 
