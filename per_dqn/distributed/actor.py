@@ -1,6 +1,5 @@
 """An actor: it collects, works out first priorities, and sends them to the learner."""
 
-import contextlib
 import itertools
 from typing import Any
 
@@ -10,19 +9,14 @@ from torch import distributed as dist
 
 from per_dqn.agents import DQN
 from per_dqn.config import Settings, validate
-from per_dqn.config.streams import Stream
 from per_dqn.distributed import wire
 from per_dqn.distributed.frames import FrameSender
-from per_dqn.envs.fleet import Fleet
-from per_dqn.envs.make import Recipe
-from per_dqn.envs.task import Task
 from per_dqn.errors import EnvError, PeerLostError
-from per_dqn.experiment import build, hardware
-from per_dqn.experiment.backend import choose_backend
+from per_dqn.experiment import build
 from per_dqn.replay.batch import FIELDS, Batch
 from per_dqn.training.collector import Collector, FinishedEpisode
 from per_dqn.training.console import Console
-from per_dqn.training.recorder import number_in
+from per_dqn.training.recorder import number_in, success_of
 
 
 def epsilon_of(index: int, actors: int) -> float:
@@ -43,18 +37,10 @@ def act() -> None:
     settings = actors_settings(orders["settings"])
     key = dist.get_rank(), orders["step"]  # A restarted job must not replay its old episodes.
     epsilon = epsilon_of(dist.get_rank() - 1, dist.get_world_size() - 1)
-    with contextlib.closing(Fleet(Recipe.of(settings), evaluates=False)) as fleet:
-        task = Task.of(settings, fleet.first.observation_space, fleet.first.action_space)
-        with hardware.torch_set_up(settings, task.observations):
-            torch.manual_seed(Stream.TORCH.integers(settings, 1, *key)[0])
-            learner = build.build_learner(settings, task, torch.device("cpu"))
-            assert isinstance(learner, DQN)
-            choose_backend(settings, learner)
-            outbox = Outbox(settings, learner)
-            collector = build.build_collector(
-                settings, learner, fleet, outbox.add, Console().warn, lambda _: epsilon, key
-            )
-            _serve(settings, learner, collector, outbox)
+    with build.build_actor(settings, orders["task"], key, Console()) as (learner, collect):
+        assert isinstance(learner, DQN)
+        outbox = Outbox(settings, learner)
+        _serve(settings, learner, collect(outbox.add, lambda _: epsilon), outbox)
 
 
 class Outbox:
@@ -63,7 +49,7 @@ class Outbox:
     def __init__(self, settings: Settings, learner: DQN) -> None:
         self._learner, self._count = learner, settings.apex.send_every
         self._message = np.zeros((), wire.message_dtype(settings, learner.task))
-        self._info_keys = wire.info_keys(settings)
+        self._info_keys = settings.log.info
         window = wire.frame_window(settings, learner.task)
         self._frames = FrameSender(window) if window else None
         self._rows: list[dict[str, Any]] = []
@@ -75,10 +61,12 @@ class Outbox:
     def full(self) -> bool:
         return len(self._rows) >= self._count
 
-    def message(self, finished: list[FinishedEpisode]) -> tuple[np.ndarray, np.ndarray]:
+    def message(
+        self, finished: list[FinishedEpisode], lengths: set[int]
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The oldest transitions with their first errors, and the frames that are new in them.
 
-        It takes the episodes that it reports from `finished`.
+        It takes the episodes that it reports from `finished`. `lengths` are the collector's.
         """
         message, count, frames = self._message, self._count, self._frames
         rows, sent = self._rows[:count], wire.columns_of(message)
@@ -98,30 +86,34 @@ class Outbox:
         message["episode_length"] = 0
         for i, (_, score, length, info) in enumerate(finished[:count]):
             message["episode_return"][i], message["episode_length"][i] = score, length
-            message["episode_info"][i] = [number_in(info, key) for key in self._info_keys]
+            message["episode_terminated"][i] = length in lengths
+            numbers = [number_in(info, key) for key in self._info_keys]
+            message["episode_info"][i] = [success_of(info), *numbers]
         del self._rows[:count], finished[:count]
         return message, new_frames
 
 
 def _serve(settings: Settings, learner: DQN, collector: Collector, outbox: Outbox) -> None:
-    refresh_every = settings.apex.refresh_every
-    weights_from, next_refresh = _exchange([], learner), refresh_every
+    """Exploration follows the whole run's step, of which an actor makes only its share."""
+    refresh_every = next_refresh = settings.apex.refresh_every
+    weights_from, run_step = _exchange([], learner)
     for step in itertools.count(1):
         try:
-            collector.step(step)
+            collector.step(run_step)
         except EnvError as error:
             raise EnvError(f"actor {dist.get_rank() - 1} stopped at step {step}: {error}") from None
         while outbox.full:
-            (message, frames), refresh = outbox.message(collector.finished), step >= next_refresh
+            message, frames = outbox.message(collector.finished, collector.lengths)
+            refresh = step >= next_refresh
             message["weights_from"], message["wants_weights"] = weights_from, refresh
-            updates = _exchange([message, frames], learner if refresh else None)
+            updates, run_step = _exchange([message, frames], learner if refresh else None)
             if updates == wire.STOP:
                 return
             if refresh:
                 weights_from, next_refresh = updates, step - step % refresh_every + refresh_every
 
 
-def _exchange(parts: list[np.ndarray], learner: DQN | None) -> int:
+def _exchange(parts: list[np.ndarray], learner: DQN | None) -> list[int]:
     """Send a message and await its reply, which holds new weights if `learner` is given.
 
     An actor has at most one message under way, which is what bounds the learner's queue.
@@ -135,7 +127,7 @@ def _exchange(parts: list[np.ndarray], learner: DQN | None) -> int:
         dist.recv(reply, wire.LEARNER)
     except RuntimeError as error:
         raise PeerLostError(f"actor {dist.get_rank() - 1} lost the learner") from error
-    updates = wire.unpack_reply(reply, policy)
+    updates_and_step = wire.unpack_reply(reply, policy)
     if learner:
         learner.target.load_state_dict(learner.online.state_dict())
-    return updates
+    return updates_and_step

@@ -14,7 +14,7 @@ import psutil
 import torch
 from torch import distributed as dist
 
-from per_dqn.config.settings import DQNSettings, Settings
+from per_dqn.config import Settings
 from per_dqn.distributed import actor, wire
 from per_dqn.distributed.remote import RemoteActors
 from per_dqn.errors import PeerLostError, SettingsError
@@ -37,7 +37,7 @@ def restartable_run(settings: Settings, run_dir: str | None) -> Request:
 
 def run_learner(request: Request, command: str) -> None:
     settings = request.settings
-    if not isinstance(settings.agent, DQNSettings):
+    if not settings.agent.explores_by_epsilon:
         raise SettingsError(f"Ape-X runs agent=dqn and agent=rainbow, not {settings.agent.name}")
     sources: list[RemoteActors] = []
 

@@ -40,7 +40,7 @@ class RemoteActors:
             for rank in self._ranks
             if window
         }
-        self._unspent = 0
+        self._unspent = self._step = 0
         self._received = dict.fromkeys(self._ranks, 0)
         self._weights_from = dict.fromkeys(self._ranks, 0)
         self._since = time.perf_counter()
@@ -51,7 +51,7 @@ class RemoteActors:
 
     def step(self, step: int) -> None:
         if not self._unspent:
-            self.missed_step = True  # Until the message is in.
+            self._step, self.missed_step = step, True  # Until the message is in.
             if not self.started:
                 self._start(step)
             self._take_message(step)
@@ -83,7 +83,8 @@ class RemoteActors:
     def _start(self, step: int) -> None:
         """Left until the first step, when a resumed run has its weights back."""
         self.started = True
-        wire.share_orders({"settings": self._settings.as_dict(), "step": step})
+        settings, task = self._settings.as_dict(secrets=True), self._learner.task.describe()
+        wire.share_orders({"settings": settings, "task": task, "step": step})
         for rank in self._ranks:
             self._weights_from[rank] = self._learner.updates
             self._reply(rank, self._learner.updates, with_weights=True)
@@ -96,6 +97,9 @@ class RemoteActors:
         self._reply(rank, self._learner.updates, bool(message["wants_weights"]))
         if not np.isfinite(message["error"]).all():
             raise NonFiniteError(f"actor {rank - 1} sent non-finite errors; try a lower agent.lr")
+        if (origins := columns.get("provenance")) is not None:  # Each actor counts for itself.
+            origins[:, 0] = step + np.arange(len(origins))
+            origins[:, 1] = origins[:, 1] * self.actors + rank - 1
         # An actor has no target network that lags, so it can't tell the reducible loss.
         errors = message["error"] if self._settings.agent.priority == "error" else None
         self._unspent = len(self._replay.extend(**columns, errors=errors))
@@ -106,7 +110,7 @@ class RemoteActors:
             numbers = zip(self._info_keys, message["episode_info"][i].tolist(), strict=True)
             info = {key: number for key, number in numbers if not np.isnan(number)}
             self.finished.append(FinishedEpisode(step + i, score, length, info))
-            self.lengths.add(length)
+            self.lengths.add(length if message["episode_terminated"][i] else 0)
 
     def _next_message(self) -> tuple[int, np.ndarray]:
         rank, message = self._inbox.get()
@@ -116,7 +120,8 @@ class RemoteActors:
 
     def _reply(self, rank: int, updates: int, with_weights: bool) -> None:
         try:
-            dist.send(wire.pack_reply(updates, self._acting if with_weights else None), rank)
+            network = self._acting if with_weights else None
+            dist.send(wire.pack_reply(updates, self._step, network), rank)
         except RuntimeError as error:
             raise PeerLostError(f"actor {rank - 1} is gone") from error
         if updates != wire.STOP:

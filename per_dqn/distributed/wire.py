@@ -12,14 +12,14 @@ from per_dqn.agents.learner import Learner
 from per_dqn.config import Settings
 from per_dqn.envs.observations import VectorObservations
 from per_dqn.envs.task import Task
-from per_dqn.experiment.build import build_fields
+from per_dqn.experiment.parts import build_fields
 from per_dqn.replay.batch import FIELDS
 from per_dqn.training.recorder import SUCCESS
 
 LEARNER = 0
 STOP = -1  # In place of the number of updates, in a reply.
 OBSERVATIONS = "obs", "next_obs"
-_HEADER = 8
+_HEADER = 16
 
 
 def message_dtype(settings: Settings, task: Task) -> np.dtype:
@@ -39,6 +39,7 @@ def message_dtype(settings: Settings, task: Task) -> np.dtype:
         ("wants_weights", np.int64),
         ("frame_bytes", np.int64),
         ("episode_length", np.int64, (count,)),
+        ("episode_terminated", np.bool_, (count,)),
         ("episode_return", np.float64, (count,)),
         ("episode_info", np.float32, (count, len(info_keys(settings)))),  # NaN: not there.
         ("error", np.float32, (count,)),
@@ -72,9 +73,9 @@ def as_tensor(message: np.ndarray) -> Tensor:
     return torch.from_numpy(message.reshape(-1).view(np.uint8))
 
 
-def pack_reply(updates: int, network: nn.Module | None) -> Tensor:
-    """The learner's number of updates, and then its weights if they were asked for."""
-    tensors = [torch.tensor([updates]), *(network.state_dict().values() if network else ())]
+def pack_reply(updates: int, step: int, network: nn.Module | None) -> Tensor:
+    """The learner's numbers of updates and steps, and then its weights if they were asked for."""
+    tensors = [torch.tensor([updates, step]), *(network.state_dict().values() if network else ())]
     return torch.cat([tensor.cpu().reshape(-1).view(torch.uint8) for tensor in tensors])
 
 
@@ -84,14 +85,14 @@ def reply_size(network: nn.Module | None) -> int:
     )
 
 
-def unpack_reply(reply: Tensor, network: nn.Module | None) -> int:
+def unpack_reply(reply: Tensor, network: nn.Module | None) -> list[int]:
     start = _HEADER
     for tensor in network.state_dict().values() if network else ():
         tensor.copy_(
             reply[start : start + tensor.nbytes].clone().view(tensor.dtype).view(tensor.shape)
         )
         start += tensor.nbytes
-    return int(reply[:_HEADER].view(torch.int64))
+    return reply[:_HEADER].view(torch.int64).tolist()
 
 
 def share_orders(orders: dict[str, Any] | None = None) -> dict[str, Any] | None:

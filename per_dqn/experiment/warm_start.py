@@ -1,4 +1,4 @@
-"""`init_from`: a new run that begins with another's weights and scaling."""
+"""`init_from`: a new run that begins with another's network, weights and scaling."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -6,52 +6,60 @@ from typing import TYPE_CHECKING, Any
 
 from per_dqn.config import Settings
 from per_dqn.errors import SettingsError
-from per_dqn.run.archive import read_archive
-from per_dqn.run.folder import RunFolder
+from per_dqn.run.folder import RunFolder, Warn
+from per_dqn.run.trust import trusted
 
 if TYPE_CHECKING:  # A sweep's launching process reads this file, and does without torch.
     from per_dqn.training.loop import Trainer
 
 
-def with_its_scaling(settings: Settings, say: Callable[[str], None]) -> Settings:
-    """Weights mean something only in the units that they were learned in."""
-    assert settings.init_from is not None
-    with _named(settings):
-        source = RunFolder(settings.init_from).read_settings()
-    normalize = {"observations": source.normalize.observations, "values": source.scales_values}
-    bounds = {"scale_by_bounds": source.preprocess.scale_by_bounds}
-    bounds["nested_images"] = source.preprocess.nested_images
+def adopt(settings: Settings, trust: bool, say: Callable[[str], None]) -> Settings:
+    """Weights mean something only in their own network, and in the units they were learned in."""
+    with _source(settings) as folder:
+        source = folder.read_settings()
+        own_network = source.network == settings.network  # Then the user has named it already.
+        with trusted(folder.root, trust or own_network, ["network"]):
+            if source.agent.actions != settings.agent.actions:
+                raise SettingsError(f"its agent is {source.agent.name}, not {settings.agent.name}")
     changes: dict[str, Any] = {
-        "normalize": settings.normalize.model_copy(update=normalize),
-        "preprocess": settings.preprocess.model_copy(update=bounds),
+        "network": settings.network if own_network else source.network,
+        "memory": source.memory,
+        "normalize": source.normalize.model_copy(update={"values": source.scales_values}),
+        "preprocess": _with(settings.preprocess, source.preprocess, "frame_stack", "image"),
     }
-    if source.agent.kind == "dqn" and settings.agent.kind == "dqn" and source.agent.categorical:
-        support = {"v_min": source.agent.v_min, "v_max": source.agent.v_max}
-        changes["agent"] = settings.agent.model_copy(update=support)
+    if source.agent.support and settings.agent.support:
+        changes["agent"] = _with(settings.agent, source.agent, "atoms", "v_min", "v_max")
     adopted = settings.model_copy(update=changes)
-    before = settings.by_key()
-    if taken := [f"{k}={v}" for k, v in adopted.by_key().items() if v != before[k]]:
+    if taken := [f"{key}={new}" for key, (new, _) in adopted.differences(settings).items()]:
         say(f"The weights of init_from need {', '.join(taken)}, so this run has that too.")
     return adopted
 
 
-def take_over(trainer: "Trainer") -> None:
-    """Every network, from the last checkpoint. The optimisers and the buffer start afresh."""
-    assert trainer.settings.init_from is not None
-    folder = RunFolder(trainer.settings.init_from)
-    with _named(trainer.settings):
-        if not folder.checkpoints():
-            raise SettingsError("it has no checkpoint")
-        with read_archive(folder.checkpoints()[-1]) as stored:
-            state = stored["trainer"]
-            trainer.learner.load_networks(state["learner"])
-            if "calibrator" in state:
-                trainer.calibrator.inherit(state["calibrator"])
+def task_of(settings: Settings) -> dict[str, Any] | None:
+    with _source(settings) as folder:
+        return next(folder.recorded("task"), None)
+
+
+def take_over(trainer: "Trainer", warn: Warn) -> None:
+    """Every network, from the newest sound checkpoint. The optimisers and buffer start afresh."""
+    with _source(trainer.settings) as folder, folder.read_checkpoint(warn) as stored:
+        trainer.learner.load_networks(stored["trainer"]["learner"])
+        if calibrator := stored["trainer"]["calibrator"]:
+            trainer.calibrator.inherit(calibrator)
+
+
+def _with(section: Any, source: Any, *keys: str) -> Any:
+    return section.model_copy(update={key: getattr(source, key) for key in keys})
 
 
 @contextlib.contextmanager
-def _named(settings: Settings) -> Iterator[None]:
+def _source(settings: Settings) -> Iterator[RunFolder]:
+    assert settings.init_from is not None
     try:
-        yield
+        yield RunFolder(settings.init_from)
     except SettingsError as error:
         raise SettingsError(f"init_from={settings.init_from}: {error}") from None
+
+
+def with_its_scaling(settings: Settings, say: Callable[[str], None]) -> Settings:
+    return adopt(settings, True, say)

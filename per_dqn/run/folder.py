@@ -1,60 +1,64 @@
 """The files of one run."""
 
 import contextlib
-import csv
-import errno
 import itertools
 import json
-import os
 import re
 import shlex
 import sys
 import time
-import zlib
-from collections import defaultdict
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from per_dqn.config import Settings, validate
 from per_dqn.config.limits import check_yaml
 from per_dqn.errors import RunError, SettingsError
+from per_dqn.run import table
 from per_dqn.run.archive import (
     FORMAT,
+    PARTIAL,
     DamagedError,
     atomic_file,
     check_format,
     read_archive,
-    read_entry,
+    read_entries,
     write_archive,
     writing,
 )
+from per_dqn.run.directory import Directory
+from per_dqn.run.migrate import DESCRIPTION, migrate
+from per_dqn.run.signature import sign
+
+Warn = Callable[[str], None]
 
 # These leave what has been learned and stored valid.
 FREE_ON_RESUME = (
     *("steps", "device", "backend", "threads", "env_workers", "tracker", "callbacks"),
     *("eval.", "log.", "checkpoint.", "apex.", "train.compile", "train.precision"),
 )
+POLICIES = "best", "last"
+EVENT_FILES = "events.out.tfevents.*.per-dqn"
 _SUMMARY_NUMBERS = "steps", "seconds", "steps_per_second", "final_return", "best_return"
-_OWN_FILES = "config.yaml", "summary.json", "metrics.csv", "checkpoints", "policies"
+_OWN_FILES = "config.yaml", "summary.json", "metrics.csv", "checkpoints", "policies", EVENT_FILES
+_CHECKPOINT = f"step-{'[0-9]' * 12}.npz"
+_FAILURE_HEADING = "This per-dqn run failed.\n"  # Tells our failure.txt from the user's.
 
 
-class RunFolder:
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(os.path.expanduser(path))
-        try:
-            self.path.stat()
-        except OSError as error:
-            if error.errno in (errno.ENAMETOOLONG, errno.EACCES):
-                raise SettingsError(f"can't use the folder {path}: {error.strerror}") from None
-        self.config_file = self.path / "config.yaml"
-        self.summary_file = self.path / "summary.json"
-        self.metrics_file = self.path / "metrics.csv"
-        self.failure_file = self.path / "failure.txt"
-        self._checkpoint_dir = self.path / "checkpoints"
+def _file(name: str) -> Any:
+    return property(lambda folder: folder.root / name)
+
+
+class RunFolder(Directory):
+    """Whatever it reads is in today's format."""
+
+    config_file = _file("config.yaml")
+    summary_file = _file("summary.json")
+    metrics_file = _file("metrics.csv")
+    failure_file = _file("failure.txt")
 
     @classmethod
     def under(cls, parent: Path, label: str) -> "RunFolder":
@@ -70,76 +74,65 @@ class RunFolder:
         return cls(path)
 
     def holds_run(self) -> bool:
-        return self.config_file.is_file()
+        return self.config_file.is_file() or any(self.recorded("settings"))
 
     def check_unused(self) -> None:
-        if self.path.exists() and not self.path.is_dir():
+        if self.root.exists() and not self.root.is_dir():
             raise SettingsError(f"run_dir={self.path} is a file; name a new folder")
-        if any((self.path / name).exists() for name in _OWN_FILES):
+        if any(any(self.root.glob(name)) for name in _OWN_FILES):
             raise SettingsError(
                 f"run_dir={self.path} already holds a run; name a new folder, or use resume="
             )
-
-    @contextlib.contextmanager
-    def locked(self, wait: float = 0) -> Iterator[None]:
-        """Own the folder. The system lets go of the lock however the process ends."""
-        lock = FileLock(self.path / ".lock", timeout=wait)
-        with writing(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire()
-            except Timeout:
-                raise RunError(f"{self.path} is in use by another process") from None
-        try:
-            yield
-        finally:
-            lock.release()
 
     def write_settings(self, settings: Settings) -> None:
         values = {"format": FORMAT, **settings.as_dict()}
         with atomic_file(self.config_file) as file:
             yaml.safe_dump(values, file, encoding="utf-8", allow_unicode=True, sort_keys=False)
+        sign(self.root, settings.as_dict())
 
     def read_settings(self) -> Settings:
-        values = self._read_config()
-        del values["format"]
-        settings = validate(values)
-        self._check_unedited(settings)
+        """Those of `config.yaml`, or if that is damaged, those that the weights carry."""
+        recorded = next(map(validate, self.recorded("settings")), None)
+        try:
+            settings = self._read_config()
+        except (DamagedError, SettingsError):
+            if recorded is None:
+                raise
+            return recorded
+        for key, (now, then) in settings.differences(recorded or settings).items():
+            if not key.startswith(FREE_ON_RESUME):
+                raise SettingsError(
+                    f"{self.path / 'config.yaml'} was edited: it has {key}={now}, but "
+                    f"this run was trained with {then}; put that back, or start a new run"
+                )
         return settings
 
-    def _check_unedited(self, settings: Settings) -> None:
-        """The weights carry the settings that they were learned under."""
-        files = self.policy_file("last"), self.policy_file("best"), *self.checkpoints()
-        recorded = next(filter(None, (read_entry(path, "settings") for path in files)), None)
-        now, then = settings.by_key(), (validate(recorded) if recorded else settings).by_key()
-        for key in now | then:
-            if not key.startswith(FREE_ON_RESUME) and now.get(key) != then.get(key):
-                raise SettingsError(
-                    f"{self.config_file} was edited: it has {key}={now.get(key)}, but this run was "
-                    f"trained with {then.get(key)}; put that back, or start a new run"
-                )
+    def recorded(self, key: str) -> Iterator[Any]:
+        """The `settings` or `task` of each checkpoint and policy that shows them, newest first."""
+        for path in *reversed(self.checkpoints()), *map(self.policy_file, POLICIES):
+            with contextlib.suppress(DamagedError, FileNotFoundError):
+                found, entries = read_entries(path, *DESCRIPTION)
+                if value := migrate(entries, found, self.root).get(key):
+                    yield value
 
-    def read_format(self) -> int:
-        return self._read_config()["format"]
-
-    def _read_config(self) -> dict[str, Any]:
+    def _read_config(self) -> Settings:
         """As plain data: nothing in it is interpolated."""
-        if not self.holds_run():
+        if not self.config_file.is_file():
             inner = next(self.path.glob("*/config.yaml"), None)
             hint = f"did you mean {inner.parent}?" if inner else "name a folder with a config.yaml"
             raise SettingsError(f"{self.path} holds no run; {hint}")
         try:
             text = self.config_file.read_bytes()
-            check_yaml(text, self.config_file)
+            check_yaml(text, self.path / "config.yaml")
             values = yaml.safe_load(text)
         except yaml.YAMLError as error:
-            raise DamagedError(f"{self.config_file} is not valid YAML") from error
+            raise DamagedError(f"{self.path / 'config.yaml'} is not valid YAML") from error
         if values is None:
-            raise DamagedError(f"{self.config_file} is empty")
+            raise DamagedError(f"{self.path / 'config.yaml'} is empty")
         if not isinstance(values, dict) or "format" not in values:
             raise SettingsError(f"{self.path} holds no run: its config.yaml is not a run's")
-        check_format(values["format"], self.path)
-        return values
+        check_format(found := values.pop("format"), self.root)
+        return validate(migrate({"settings": values}, found, self.root)["settings"])
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         with atomic_file(self.summary_file) as file:
@@ -152,64 +145,112 @@ class RunFolder:
             whole = all(type(summary[key]) in (int, float) for key in _SUMMARY_NUMBERS)
         except (FileNotFoundError, ValueError, LookupError, TypeError, RecursionError):
             return None  # A damaged one is rebuilt from the checkpoint.
-        return summary if whole else None
+        found = summary.get("format", 2)  # Before format 3 it had no number.
+        return migrate({"summary": summary}, found, self.root)["summary"] if whole else None
 
-    def read_metrics(self) -> bytes:
-        """`metrics.csv` as it was written, whatever git or an editor has made of its line ends."""
-        return self.metrics_file.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+    def write_failure(self, reason: str) -> None:
+        self.clear_failure()
+        with contextlib.suppress(FileExistsError), self.failure_file.open("xb") as file:
+            file.write((_FAILURE_HEADING + reason).encode(errors="replace"))
 
-    def read_curves(self, crc: int | None = None) -> dict[str, list[tuple[int, float, float]]]:
-        """Each tag's points as (step, seconds, value). `crc` is the summary's `metrics_crc`."""
-        table, curves = self.read_metrics(), defaultdict(list)
-        if crc not in (None, zlib.crc32(table)):
-            raise DamagedError(f"{self.metrics_file} is damaged (its checksum does not match)")
-        for step, seconds, tag, value in csv.reader(table.decode().splitlines(True)[1:]):
-            curves[tag].append((int(step), float(seconds), float(value)))
-        return dict(curves)
+    def read_failure(self) -> str | None:
+        if not self.failure_file.is_file():
+            return None
+        return self.failure_file.read_text("utf-8", "replace").removeprefix(_FAILURE_HEADING)
+
+    def clear_failure(self) -> None:
+        with contextlib.suppress(OSError):
+            if self.failure_file.read_bytes().startswith(_FAILURE_HEADING.encode()):
+                self.failure_file.unlink()
+
+    def read_curves(self, crc: int | None = None, most: int | None = None) -> table.Curves:
+        """`crc` is the summary's `metrics_crc`. Past `most` points, neighbours are averaged."""
+        if crc is not None and crc != table.checksum(table.lines(self.metrics_file)):
+            raise DamagedError.of(self.metrics_file, "its checksum does not match")
+        return table.curves(self.metrics_file, most)
 
     def policy_file(self, which: str) -> Path:
-        return self.path / "policies" / f"{which}.npz"
+        return self.root / "policies" / f"{which}.npz"
 
     def write_policy(self, which: str, policy: Mapping[str, Any]) -> None:
         self._write(self.policy_file(which), policy)
 
+    def read_policy(self, which: str, warn: Warn = warnings.warn) -> dict[str, Any]:
+        """From its file, or if that is lost or damaged, from the checkpoint's copy."""
+        if which not in POLICIES:
+            raise SettingsError(f'which must be "best" or "last", got {which!r}')
+        try:
+            with self.read(self.policy_file(which)) as policy:
+                return policy
+        except DamagedError as error:
+            problem: RunError = error
+        except (FileNotFoundError, NotADirectoryError):
+            self.read_settings()
+            first = "evaluation" if which == "best" else "checkpoint"
+            problem = RunError(f"{self.path} has no {which} policy, which comes with each {first}")
+        for path in self.checkpoints()[-1:]:  # An older one would hold another policy.
+            with contextlib.suppress(DamagedError), self.read(path) as state:
+                if copy := state["policies"].get(which):
+                    warn(f"{problem}; using the copy in {path.name}")
+                    return {"settings": state["settings"], "task": state["task"], **copy}
+        raise problem
+
     def checkpoints(self) -> list[Path]:
         """Oldest first."""
-        return sorted(self._checkpoint_dir.glob("step-*.npz"))
+        return sorted(self.root.glob(f"checkpoints/{_CHECKPOINT}"))
 
     def write_checkpoint(self, step: int, state: Mapping[str, Any]) -> None:
-        self._write(self._checkpoint_dir / f"step-{step:012d}.npz", state)
-        for outdated in [*self.checkpoints()[:-2], *self._checkpoint_dir.glob("*.partial")]:
+        path = self.root / "checkpoints" / f"step-{step:012d}.npz"
+        self._write(path, state)
+        earlier = [each for each in self.checkpoints() if each < path]
+        for outdated in [*earlier[:-1], *path.parent.glob(f"{_CHECKPOINT}{PARTIAL}")]:
             with contextlib.suppress(PermissionError):  # Open elsewhere, on Windows: next time.
                 outdated.unlink()
 
-    def drop_spare_checkpoint(self) -> bool:
-        """Make room by keeping only the newest. Whether there was any to make."""
-        spare = self.checkpoints()[:-1]
-        for path in spare:
-            path.unlink()
-        return bool(spare)
-
-    def restore(self, load: Callable[[dict[str, Any]], None], warn: Callable[[str], None]) -> bool:
-        """Hand the newest sound checkpoint to `load`. False if the run has none yet."""
+    @contextlib.contextmanager
+    def read_checkpoint(self, warn: Warn = warnings.warn) -> Iterator[dict[str, Any]]:
+        """The newest sound one. A run that owns the folder sets the damaged ones aside."""
         damaged: dict[Path, DamagedError] = {}
         for path in reversed(self.checkpoints()):
+            with contextlib.ExitStack() as stack:
+                try:
+                    state = stack.enter_context(self.read(path))
+                except DamagedError as error:
+                    damaged[path] = error
+                    continue
+                for bad, problem in damaged.items():
+                    warn(f"{problem}; using the previous checkpoint, {path.name}")
+                    if self.is_locked:
+                        bad.replace(bad.with_suffix(".damaged"))
+                yield state
+                return
+        if not damaged:
+            raise SettingsError(f"{self.path} has no checkpoint")
+        raise DamagedError(
+            f"{next(iter(damaged.values()))}, and there is no sound checkpoint before it; "
+            "the policies may still load, but training needs a new run"
+        )
+
+    def damaged_files(self) -> list[str]:
+        """Of those that a checkpoint has a copy of, the ones that are lost or damaged."""
+        found = []
+        try:
+            self._read_config()
+        except (DamagedError, SettingsError):
+            found.append("config.yaml")
+        for path in map(self.policy_file, POLICIES):
             try:
-                with read_archive(path) as state:
-                    load(state)
-            except DamagedError as error:
-                damaged[path] = error
-                continue
-            for bad, problem in damaged.items():
-                warn(f"{problem}; using the previous checkpoint, {path.name}")
-                bad.replace(bad.with_suffix(".damaged"))
-            return True
-        if damaged:
-            raise DamagedError(
-                f"{next(iter(damaged.values()))}, and there is no sound checkpoint before it; "
-                "the policies may still load, but training needs a new run"
-            )
-        return False
+                with read_archive(path):
+                    continue
+            except (DamagedError, FileNotFoundError):
+                found.append(f"policies/{path.name}")
+        return found
+
+    @contextlib.contextmanager
+    def read(self, path: Path) -> Iterator[dict[str, Any]]:
+        """A checkpoint or a policy, verified."""
+        with read_archive(path) as stored:
+            yield migrate(stored, read_entries(path)[0], self.root)
 
     def _write(self, path: Path, state: Mapping[str, Any]) -> None:
         with writing(path):

@@ -2,127 +2,172 @@
 
 Both only ever grow, so a checkpoint records their lengths and a resumed run cuts them back to
 those. That leaves one continuous curve for every reader, whatever it makes of purge markers.
+Either is rebuilt from the other when it is damaged.
 """
 
 import contextlib
-import csv
-import io
+import itertools
 import os
 import time
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
-from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
+from tensorboard.compat.proto.event_pb2 import SessionLog
 from torch.utils.tensorboard import summary as summaries
 
-from per_dqn.config import Settings
+from per_dqn.run import events, table
 from per_dqn.run.archive import atomic_file, writing
-from per_dqn.run.folder import RunFolder
+from per_dqn.run.folder import EVENT_FILES, RunFolder, Warn
 
-_EVENTS = "events.out.tfevents"
+SPEED = "train/steps_per_second"
+# TensorBoard keeps the first hparams that it meets, so they have a file that sorts first.
+_HPARAMS = "events.out.tfevents.0.per-dqn-hparams"
+
+State = Mapping[str, Any]
 
 
 class Metrics:
     """Points wait in memory until `flush`, which can be repeated after a full disk."""
 
-    def __init__(
-        self, folder: RunFolder, step: int, state: Mapping[str, Any], warn: Callable[[str], None]
-    ) -> None:
-        """Go on after `step`, from what `state_dict` gave then."""
-        self._folder, lengths = folder, state.get("log_lengths", {})
-        with writing(folder.path):
-            for path in folder.path.glob(f"{_EVENTS}.*.per-dqn"):
-                _cut(path, lengths.get(path.name, 0))
-            length = self._sound_rows(state, warn)
-            self._table = _Log(folder.metrics_file, length)
-            # A new file, which sorts last: a running TensorBoard does not reread an old one.
-            self._events = _Log(folder.path / f"{_EVENTS}.{time.time_ns()}.per-dqn", 0)
-        self._records = RecordWriter(self._events)
-        if not length:
-            self._write_rows([("step", "seconds", "tag", "value")])
-        self._write(file_version="brain.Event:2")
-        self._write(step=step + 1 if step else 0, session_log=SessionLog(status=SessionLog.START))
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._state: State = {"lengths": {}, "crc": 0}
+
+    @contextlib.contextmanager
+    def opened(self, step: int, settings: Mapping[str, Any], warn: Warn) -> Iterator[None]:
+        """Go on after `step`. What is not flushed at the end is in no checkpoint either."""
+        folder, version = self._folder, events.record(file_version="brain.Event:2")
+        with contextlib.ExitStack() as stack:
+            with writing(folder.root):
+                rebuilds_events = self._cut_back(self._state, warn)
+                # A new file, which sorts last: a running TensorBoard does not reread an old one.
+                new = folder.root / EVENT_FILES.replace("*", str(time.time_ns()))
+                self._table = _Log(stack.enter_context(folder.metrics_file.open("ab", 0)))
+                self._events = _Log(stack.enter_context(new.open("ab", 0)))
+            with atomic_file(folder.root / _HPARAMS) as file:
+                file.write(events.seal([version, _hparams(settings)]))
+            self._records = [version]
+            if not folder.metrics_file.stat().st_size:
+                self._write_rows(table.HEADER)
+            if rebuilds_events:
+                self._copy_table_to_events()
+            start = SessionLog(status=SessionLog.START)
+            self._records.append(events.record(step=step + 1, session_log=start))
+            yield
 
     def scalars(self, step: int, seconds: float, values: Mapping[str, float]) -> None:
-        points = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
-        self._write(step=step, summary=Summary(value=points))
-        rows = [(step, f"{seconds:.3f}", tag, f"{value:.9g}") for tag, value in values.items()]
-        self._write_rows(rows)
+        self._records.append(events.scalars(step, values))
+        self._write_rows(table.rows(step, seconds, values))
 
     def histogram(self, step: int, tag: str, values: np.ndarray) -> None:
-        self._write(step=step, summary=summaries.histogram(tag, values, bins=30))
-
-    def hparams(self, settings: Settings) -> None:
-        """The values alone. TensorBoard would take one run's list of columns for all runs."""
-        flat = settings.by_key()
-        plain = {k: v if isinstance(v, int | float) else str(v) for k, v in flat.items()}
-        self._write(summary=summaries.hparams(plain, {})[1])
+        summary = summaries.histogram(tag, values, bins=30)
+        self._records.append(events.record(step=step, summary=summary))
 
     def flush(self) -> None:
-        with writing(self._folder.path):
+        records, self._records = self._records, []
+        self._events.waiting += events.seal(records)
+        with writing(self._folder.root):
             self._table.flush()
             self._events.flush()
 
     def state_dict(self) -> dict[str, Any]:
         self.flush()
-        files = [*self._folder.path.glob(f"{_EVENTS}.*.per-dqn"), self._folder.metrics_file]
+        files = [*self._folder.root.glob(EVENT_FILES), self._folder.metrics_file]
         lengths = {path.name: path.stat().st_size for path in files if path.exists()}
-        return {"log_lengths": lengths, "log_crc": self.crc}
+        return {"lengths": lengths, "crc": self.crc}
 
-    def close(self) -> None:
-        for log in self._table, self._events:
-            log.close()
+    def load_state_dict(self, state: State) -> None:
+        self._state = state
 
-    def _sound_rows(self, state: Mapping[str, Any], warn: Callable[[str], None]) -> int:
-        """Cut the table back, and give its length.
+    def _cut_back(self, state: State, warn: Warn) -> bool:
+        """Whether the events must be written again. A table that stays damaged keeps its `crc`."""
+        folder, lengths = self._folder, state["lengths"]
+        sound_table, sound_events = _table_is_sound(folder, state), _events_are_sound(folder, state)
+        rows: Iterable[bytes] = _kept_lines(folder, state)
+        if not sound_table and sound_events:
+            warn("metrics.csv is damaged, and is rebuilt from TensorBoard's events")
+            rows = _rows_from_events(folder, state)
+        elif not sound_table:
+            warn("metrics.csv and the events are damaged; a comparison will leave this run out")
+        elif not sound_events:
+            warn("TensorBoard's events are damaged, and are rebuilt from metrics.csv")
+        with atomic_file(folder.metrics_file) as file:
+            file.writelines(rows)
+        crc = table.checksum(table.lines(folder.metrics_file))
+        self.crc = crc if sound_table or sound_events else state["crc"] or ~crc
+        rebuilds_events = sound_table and not sound_events
+        for path in folder.root.glob(EVENT_FILES):
+            _cut(path, 0 if rebuilds_events else lengths.get(path.name, 0))
+        return rebuilds_events
 
-        `crc` is that of all that was ever written, so a table that has lost rows never matches it.
-        """
-        path = self._folder.metrics_file
-        length = state.get("log_lengths", {}).get(path.name, 0)
-        rows = self._folder.read_metrics()[:length] if path.exists() else b""
-        self.crc: int = state.get("log_crc", zlib.crc32(rows.ljust(length)))
-        if self.crc != zlib.crc32(rows):
-            warn(f"{path} is damaged; training goes on, but a comparison will leave this run out")
-            rows = rows[: rows.rfind(b"\n") + 1]
-        if rows and not path.read_bytes().startswith(rows):
-            with atomic_file(path) as file:
-                file.write(rows)
-        return len(rows)
+    def _copy_table_to_events(self) -> None:
+        for number, (step, _, tag, value) in enumerate(table.points(self._folder.metrics_file)):
+            self._records.append(events.scalars(step, {tag: value}))
+            if number % 10_000 == 0:
+                self.flush()
 
-    def _write_rows(self, rows: Iterable[Iterable[Any]]) -> None:
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(rows)
-        self._table.write(data := text.getvalue().encode())
-        self.crc = zlib.crc32(data, self.crc)
+    def _write_rows(self, rows: bytes) -> None:
+        self._table.waiting += rows
+        self.crc = zlib.crc32(rows, self.crc)
 
-    def _write(self, **fields: Any) -> None:
-        self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())
+
+def are_sound(folder: RunFolder, state: State) -> bool:
+    return _table_is_sound(folder, state) and _events_are_sound(folder, state)
+
+
+def _hparams(settings: Mapping[str, Any]) -> bytes:
+    """The values alone. TensorBoard would take one run's list of columns for all runs."""
+    plain = {k: v if isinstance(v, int | float) else str(v) for k, v in settings.items()}
+    return events.record(summary=summaries.hparams(plain, {})[1])
+
+
+def _table_is_sound(folder: RunFolder, state: State) -> bool:
+    if state["crc"] is None:  # No checksum was taken.
+        length = state["lengths"][folder.metrics_file.name]
+        return sum(map(len, _kept_lines(folder, state))) == length
+    return table.checksum(_kept_lines(folder, state)) == state["crc"]
+
+
+def _events_are_sound(folder: RunFolder, state: State) -> bool:
+    return all(itertools.starmap(events.is_sound, _event_files(folder, state)))
+
+
+def _event_files(folder: RunFolder, state: State) -> list[tuple[Path, int]]:
+    files = [(folder.root / Path(name).name, size) for name, size in state["lengths"].items()]
+    return sorted((path, size) for path, size in files if path.match(EVENT_FILES))
+
+
+def _kept_lines(folder: RunFolder, state: State) -> Iterator[bytes]:
+    left = state["lengths"].get(folder.metrics_file.name, 0)
+    for line in table.lines(folder.metrics_file) if folder.metrics_file.exists() else ():
+        if (left := left - len(line)) < 0 or not line.endswith(b"\n"):
+            return
+        yield line
+
+
+def _rows_from_events(folder: RunFolder, state: State) -> Iterator[bytes]:
+    """Events hold no time spent training, but the speed gives it."""
+    yield table.HEADER
+    timed, seconds = 0, 0.0
+    for path, length in _event_files(folder, state):
+        for step, values in events.read_scalars(path, length) if length else ():
+            if SPEED in values:
+                timed, seconds = step, seconds + (step - timed) / values[SPEED]
+            yield table.rows(step, seconds, values)
 
 
 class _Log:
-    """A file that grows from `length` on. What the disk did not take stays waiting."""
+    """A file that only grows. What the disk did not take stays waiting."""
 
-    def __init__(self, path: Path, length: int) -> None:
-        self._file = path.open("ab", buffering=0)
-        self._file.truncate(length)
-        self._waiting = bytearray()
-
-    def write(self, data: bytes) -> None:
-        self._waiting += data
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self.waiting = file, bytearray()
 
     def flush(self) -> None:
-        while self._waiting:
-            del self._waiting[: self._file.write(self._waiting)]
-
-    def close(self) -> None:
-        with contextlib.suppress(OSError), self._file:  # A full disk was reported already.
-            self.flush()
+        while self.waiting:
+            del self.waiting[: self._file.write(self.waiting)]
 
 
 def _cut(path: Path, length: int) -> None:

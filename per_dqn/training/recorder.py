@@ -1,5 +1,6 @@
 """What a run tells of itself: the curves, the terminal and the callbacks."""
 
+import bisect
 import math
 import statistics
 from collections import deque
@@ -8,95 +9,124 @@ from typing import Any
 
 from per_dqn.envs.interface import one_number
 from per_dqn.errors import EnvError
-from per_dqn.run.metrics import Metrics
+from per_dqn.run.metrics import SPEED, Metrics
 from per_dqn.training import diagnostics
 from per_dqn.training.callbacks import Callback
-from per_dqn.training.collector import FinishedEpisode
 from per_dqn.training.console import Console
+from per_dqn.training.evaluation import EvaluationEpisode, cut_note
+from per_dqn.training.intervals import mean_interval
 from per_dqn.training.loop import Trainer
 
 SUCCESS = "is_success"
+_HOOKS = "on_scalars", "on_episode", "on_log", "on_evaluation"
 _LOGS_PER_HISTOGRAM = 5
+
+Played = Sequence[EvaluationEpisode]
 
 
 class Recorder:
-    """`stopped_by` names the first callback that has asked for the run to end."""
+    """A callback that raises hears no more, and its `failure` waits until the step is recorded.
 
-    metrics: Metrics
+    `stopped_by` names the first callback that has asked for the run to end.
+    """
 
-    def __init__(self, trainer: Trainer, console: Console, callbacks: Sequence[Callback]) -> None:
-        self._trainer, self._console, self._callbacks = trainer, console, callbacks
+    def __init__(
+        self, trainer: Trainer, metrics: Metrics, console: Console, callbacks: Sequence[Callback]
+    ) -> None:
+        self._trainer, self._settings = trainer, trainer.settings
+        self._metrics, self._console = metrics, console
+        self._listeners = {hook: [c for c in callbacks if _overrides(c, hook)] for hook in _HOOKS}
         self._recent_returns: deque[float] = deque(maxlen=20)
         self._successes: deque[float | None] = deque(maxlen=100)
         self._missed_keys: set[str] = set()
         self._last_log = 0, 0.0
-        self.wants_episodes = any(_overrides(each, "on_episode") for each in callbacks)
+        self.wants_episodes = bool(self._listeners["on_episode"])
+        self.step = 0  # Up to here the curves are written.
         self.seconds = 0.0  # Spent training, which leaves out evaluation.
-        self.last_return: float | None = None
-        self.success_rate: float | None = None  # In the last evaluation.
+        self.evaluation_due = False
+        self.score: dict[str, Any] = {}  # Of the last evaluation.
+        self.training_env_return: float | None = None  # Beside it, if it was held out.
         self.stopped_by: str | None = None
+        self.failure: BaseException | None = None
 
-    def episodes(self, step_now: int) -> None:
-        finished = self._trainer.collector.finished
-        while finished and finished[0].step <= step_now:
-            step, score, length, info = finished.pop(0)
-            values = {"train/episode_return": score, "train/episode_length": length}
-            self._write(step, values | self._from_info(info))
-            self._recent_returns.append(score)
-            self._successes.append(number_in(info, SUCCESS))
-            self._ask("on_episode", step, score, length, info)
+    def is_last(self, step: int) -> bool:
+        return step == self._settings.steps or self.stopped_by is not None
 
-    def log(self, step: int, last: bool) -> None:
-        (step_before, seconds_before), self._last_log = self._last_log, (step, self.seconds)
-        if step == step_before:  # It has its point already.
-            return
-        speed = (step - step_before) / max(self.seconds - seconds_before, 1e-9)
-        values = {**diagnostics.scalars(self._trainer), "train/steps_per_second": speed}
-        if (rate := success_rate(self._successes)) is not None:
-            values["train/success_rate"] = rate
-        values = {tag: float(value) for tag, value in values.items()}
-        self._write(step, values)
-        if last or step % (_LOGS_PER_HISTOGRAM * self._trainer.settings.log.every) == 0:
-            for tag, numbers in diagnostics.histograms(self._trainer).items():
-                self.metrics.histogram(step, tag, numbers)
-        self._ask("on_log", step, values)
+    def record(self, step: int, seconds: float) -> None:
+        """All that has happened in the `seconds` since the last time."""
+        if step > self.step:
+            self.seconds += seconds
+            self._episodes(step)
+            if self.is_last(step) or is_due(step, self._settings.log.every):
+                self._log(step)
+            self.evaluation_due |= self.is_last(step) or is_due(step, self._settings.eval.every)
+            self.step = step
 
-    def evaluation(self, step: int, played: Sequence[FinishedEpisode]) -> float:
-        self.last_return = score = statistics.fmean(episode.score for episode in played)
-        values = {"eval/return": score}
-        self.success_rate = success_rate([number_in(each.info, SUCCESS) for each in played])
-        if self.success_rate is not None:
-            values["eval/success_rate"] = self.success_rate
-        self._write(step, values)
-        self._ask("on_evaluation", step, score)
-        return score
+    def evaluation(self, step: int, played: Played, on_training_env: Played | None) -> float:
+        self.score, self.evaluation_due = score_of(played), False
+        self.training_env_return = score_of(on_training_env)["mean"] if on_training_env else None
+        values = {
+            "eval/return": self.score["mean"],
+            "eval/success_rate": self.score["success_rate"],
+            "eval/train_env_return": self.training_env_return,
+        }
+        self._write(step, {tag: value for tag, value in values.items() if value is not None})
+        self._call("on_evaluation", step, self.score["mean"])
+        if self.is_last(step):  # The evaluation itself may have ended the run.
+            self._log(step)
+        return self.score["mean"]
+
+    def news(self) -> str:
+        words = f"return {in_words(self.score['mean'], self.score['interval'], self.score['cut'])}"
+        other = self.training_env_return
+        return words if other is None else f"held-out {words}; {other:.2f} where it trains"
 
     def progress(self, step: int) -> None:
-        self.metrics.flush()
-        notes = []
-        if self._recent_returns:
-            notes.append(f"train return {statistics.fmean(self._recent_returns):.2f}")
-        if self.last_return is not None:
-            notes.append(f"eval return {self.last_return:.2f}")
-        self._console.progress(step, ", ".join(notes))
-
-    def drop_callbacks(self) -> None:
-        self._callbacks = ()
+        self._metrics.flush()
+        recent = self._recent_returns
+        self._console.progress(step, f"return {statistics.fmean(recent):.2f}" if recent else "")
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "seconds": self.seconds,
-            "last_return": self.last_return,
-            "success_rate": self.success_rate,
+            "score": self.score,
+            "training_env_return": self.training_env_return,
             "successes": list(self._successes),
             "stopped_by": self.stopped_by,
+            "evaluation_due": self.evaluation_due,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.seconds, self.last_return = state["seconds"], state["last_return"]
-        self.success_rate, self.stopped_by = state.get("success_rate"), state.get("stopped_by")
-        self._successes.extend(state.get("successes", ()))
-        self._last_log = self._trainer.step, self.seconds
+        self.step, self.seconds = self._last_log = self._trainer.step, state["seconds"]
+        self.score, self.training_env_return = state["score"], state["training_env_return"]
+        self.stopped_by, self.evaluation_due = state["stopped_by"], state["evaluation_due"]
+        self._successes.extend(state["successes"])
+
+    def _episodes(self, step_now: int) -> None:
+        finished = self._trainer.collector.finished  # Remote actors' may lie ahead.
+        count = bisect.bisect_right(finished, step_now, key=lambda episode: episode.step)
+        for step, score, length, info in finished[:count]:
+            values = {"train/episode_return": score, "train/episode_length": length}
+            self._write(step, values | self._from_info(info) if self._settings.log.info else values)
+            self._recent_returns.append(score)
+            self._successes.append(success_of(info))
+            self._call("on_episode", step, score, length, info)
+        del finished[:count]
+
+    def _log(self, step: int) -> None:
+        (step_before, seconds_before), self._last_log = self._last_log, (step, self.seconds)
+        if step == step_before:  # It has its point already.
+            return
+        speed = (step - step_before) / max(self.seconds - seconds_before, 1e-9)
+        values = {**diagnostics.scalars(self._trainer), SPEED: speed}
+        if (rate := success_rate(self._successes)) is not None:
+            values["train/success_rate"] = rate
+        values = {tag: float(value) for tag, value in values.items()}
+        self._write(step, values)
+        if self.is_last(step) or is_due(step, _LOGS_PER_HISTOGRAM * self._settings.log.every):
+            for tag, numbers in diagnostics.histograms(self._trainer).items():
+                self._metrics.histogram(step, tag, numbers)
+        self._call("on_log", step, values)
 
     def _from_info(self, info: Mapping[str, Any]) -> dict[str, float]:
         values = {}
@@ -112,14 +142,44 @@ class Recorder:
         return values
 
     def _write(self, step: int, values: dict[str, float]) -> None:
-        self.metrics.scalars(step, self.seconds, values)
-        for callback in self._callbacks:
-            callback.on_scalars(step, values)
+        self._metrics.scalars(step, self.seconds, values)
+        self._call("on_scalars", step, values)
 
-    def _ask(self, hook: str, *arguments: Any) -> None:
-        for callback in self._callbacks:
-            if getattr(callback, hook)(*arguments):
-                self.stopped_by = self.stopped_by or type(callback).__name__
+    def _call(self, hook: str, *arguments: Any) -> None:
+        for callback in self._listeners[hook]:
+            try:
+                if getattr(callback, hook)(*arguments) and hook != "on_scalars":
+                    self.stopped_by = self.stopped_by or type(callback).__name__
+            except BaseException as error:
+                self.failure = self.failure or error
+                for name, listeners in self._listeners.items():
+                    self._listeners[name] = [each for each in listeners if each is not callback]
+
+
+def is_due(step: int, period: int) -> bool:
+    return step > 0 and period > 0 and step % period == 0
+
+
+def score_of(played: Played) -> dict[str, Any]:
+    """What an evaluation's episodes come to, in JSON's types."""
+    returns = [episode.score for episode in played]
+    interval = mean_interval(returns)
+    return {
+        "mean": statistics.fmean(returns),
+        "interval": interval and list(interval),
+        "cut": cut_note(played) or None,
+        "success_rate": success_rate([success_of(episode.info) for episode in played]),
+    }
+
+
+def in_words(mean: float, interval: Sequence[float] | None, cut: str | None) -> str:
+    spread = interval and f"(95% interval {interval[0]:.2f} to {interval[1]:.2f})"
+    return " ".join(filter(None, [f"{mean:.2f}", spread, cut]))  # type: ignore[list-item]
+
+
+def success_of(info: Mapping[str, Any]) -> float | None:
+    """Libraries differ in what they call it."""
+    return next((number_in(info, key) for key in (SUCCESS, "success") if key in info), None)
 
 
 def number_in(info: Mapping[str, Any], key: str) -> float | None:

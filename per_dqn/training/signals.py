@@ -13,43 +13,45 @@ from typing import Any
 from per_dqn.training import watchdog
 
 PATIENCE = 15.0  # Seconds. Slurm and torchrun kill 30 s after their SIGTERM.
-_OTHERS = "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGXCPU", "SIGBREAK", "SIGUSR2"
+_SIGNALS = "SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGBREAK"
+# A handler for these is likely to end the run: submitit requeues a job from that for SIGUSR2.
+_SAVED_FOR_HANDLER = "SIGINT", "SIGTERM", "SIGUSR2"
 
 
 def ending_signals() -> list[int]:
     """Those that would end this process. One that `nohup` or a program has claimed does not."""
-    numbers: list[int] = [signal.SIGINT, signal.SIGTERM]
-    for name in filter(vars(signal).__contains__, _OTHERS):
+    numbers = []
+    for name in filter(vars(signal).__contains__, _SIGNALS):
         usual = signal.getsignal(number := getattr(signal, name))
-        # submitit requeues a job from its handler for SIGUSR2.
-        if usual == signal.SIG_DFL or (name == "SIGUSR2" and callable(usual)):
+        if usual == signal.SIG_DFL or (name in _SAVED_FOR_HANDLER and callable(usual)):
             numbers.append(number)
     return numbers
 
 
 class DeferredSignals:
-    """From `defer` on, a signal is only noted. It takes its course on `deliver`, or at the exit."""
+    """Within the block a signal is only noted. It takes its course on `deliver`, or at the exit."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_signal: Callable[[], None], warn: Callable[[str], None]) -> None:
+        self._on_signal, self._warn = on_signal, warn
         self._usual: dict[int, Any] = {}
-        self._undo = contextlib.ExitStack()
-        self._pipe: int | None = None  # To the watchdog, while it watches.
-        self._ending: int | None = None
+        self._watchdog: Any = None
         self.pending: list[int] = []
 
     def __enter__(self) -> "DeferredSignals":
+        if threading.current_thread() is threading.main_thread():
+            _deferring.append(self)
+            self._usual = {number: signal.signal(number, self._note) for number in ending_signals()}
+            if os.name == "posix" and signal.getsignal(signal.SIGURG) == signal.SIG_DFL:
+                self._start_watchdog()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._undo.close()
+        self.give_back()
+        if self._watchdog:
+            with self._watchdog as process:
+                process.kill()
+            self._watchdog = None
         self.deliver()
-
-    def defer(self, on_signal: Callable[[], None], warn: Callable[[str], None]) -> None:
-        if threading.current_thread() is threading.main_thread():
-            self._on_signal, self._warn = on_signal, warn
-            self._usual = {number: self._handle(number, self._note) for number in ending_signals()}
-            if os.name == "posix":
-                self._start_watchdog()
 
     def deliver(self) -> None:
         """Usually raises. It returns where the signal's own handler lets the process go on."""
@@ -58,60 +60,82 @@ class DeferredSignals:
             if not callable(self._usual[number]):
                 raise SystemExit(128 + number)
             self._usual[number](number, None)
-        self._ending = None
         self._tell_watchdog(watchdog.RELAX)
 
     @contextlib.contextmanager
     def unhurried(self) -> Iterator[None]:
         """A save may take as long as it takes."""
-        if (pipe := self._pipe) is not None:
-            signal.set_wakeup_fd(-1)
-            self._tell_watchdog(watchdog.RELAX)
-        self._pipe = None
+        self._tell_watchdog(watchdog.PAUSE)
         try:
             yield
         finally:
-            self._pipe = pipe
-            if pipe is not None:
-                signal.set_wakeup_fd(pipe, warn_on_full_buffer=False)
-                self._tell_watchdog(self._ending or watchdog.RELAX)
+            self._tell_watchdog(watchdog.GO_ON)
+
+    def give_back(self) -> None:
+        """What the user's code has set meanwhile stays."""
+        if self in _deferring:
+            _deferring.remove(self)
+            for number, usual in self._usual.items():
+                if signal.getsignal(number) in (self._note, self._break_in):
+                    signal.signal(number, usual)
+            if self._watchdog:
+                _swap_wakeup_fd(self._watchdog.stdin.fileno(), -1)
 
     def _note(self, number: int, _frame: FrameType | None) -> None:
         if number == signal.SIGINT and number in self.pending:
             raise KeyboardInterrupt  # A second Ctrl-C means now.
         if number not in self.pending:
             self.pending.append(number)
-        if number != signal.SIGINT:
-            self._ending = number
         self._on_signal()
 
     def _break_in(self, _number: int, _frame: FrameType | None) -> None:
         """Raises wherever the run stands, which is most likely in the environment."""
-        if self._ending and self._pipe is not None:
+        for number in set(self.pending) - {signal.SIGINT}:
             self._warn(f"the run did not answer a signal within {PATIENCE:.0f} s")
-            raise SystemExit(128 + self._ending)
-
-    def _handle(self, number: int, handler: Any) -> Any:
-        usual = signal.signal(number, handler)
-        self._undo.callback(signal.signal, number, usual or signal.SIG_DFL)
-        return usual
+            raise SystemExit(128 + number)
+        self._tell_watchdog(watchdog.RELAX)  # A handler that the user set since has taken it.
 
     def _start_watchdog(self) -> None:
-        self._handle(signal.SIGURG, self._break_in)
         watched = [number for number in self._usual if number != signal.SIGINT]
         arguments = [watchdog.__file__, os.getpid(), PATIENCE, *map(int, watched)]
         command = [sys.executable, "-I", "-S", *map(str, arguments)]
-        process: Any = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
-        self._undo.enter_context(process)
-        self._undo.callback(process.kill)
-        self._pipe = process.stdin.fileno()
-        os.set_blocking(process.stdin.fileno(), False)
+        self._usual[signal.SIGURG] = signal.signal(signal.SIGURG, self._break_in)
+        self._watchdog = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+        os.set_blocking(pipe := self._watchdog.stdin.fileno(), False)
         # Python writes each signal's number there, even while native code keeps handlers waiting.
-        earlier = signal.set_wakeup_fd(process.stdin.fileno(), warn_on_full_buffer=False)
-        self._undo.callback(signal.set_wakeup_fd, earlier)
-        self._undo.callback(setattr, self, "_pipe", None)
+        _swap_wakeup_fd(-1, pipe)
 
     def _tell_watchdog(self, byte: int) -> None:
-        if self._pipe is not None:
+        if self._watchdog:
             with contextlib.suppress(OSError):
-                os.write(self._pipe, bytes([byte]))
+                os.write(self._watchdog.stdin.fileno(), bytes([byte]))
+
+
+def _swap_wakeup_fd(old: int, new: int) -> None:
+    """Any other is an event loop's, which would miss its signals without it."""
+    if (found := signal.set_wakeup_fd(new, warn_on_full_buffer=False)) != old:
+        signal.set_wakeup_fd(found)
+
+
+_deferring: list[DeferredSignals] = []
+_forking = threading.local()
+
+
+def _before_fork() -> None:
+    """A signal for the child must wait until the child is rid of our handlers."""
+    ours = [number for signals in _deferring for number in signals._usual]
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, ours)
+
+
+def _after_fork() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+
+
+def _in_child() -> None:
+    for signals in _deferring[::-1]:
+        signals.give_back()
+    _after_fork()
+
+
+if os.name == "posix":
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)

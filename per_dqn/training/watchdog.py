@@ -11,23 +11,28 @@ import signal
 import sys
 import time
 
-RELAX = 0  # The run is saving, or has decided to go on.
+# Beside the signals' numbers: the run is saving; it has saved; it has decided to go on.
+PAUSE, GO_ON, RELAX = 253, 254, 255
 
 
 def watch(run: int, patience: float, watched: list[int]) -> None:
     for number in watched:  # A scheduler signals every process.
         signal.signal(number, signal.SIG_IGN)
-    due: list[tuple[float, int]] = []
+    steps = [(patience, signal.SIGURG), (1.5 * patience, signal.SIGKILL)]
+    due, since, paused = steps[:0], 0.0, False
     while os.getppid() == run:
-        if select.select([0], [], [], max(due[0][0] - time.monotonic(), 0) if due else 60)[0]:
-            if not (byte := os.read(0, 1)):
+        armed = due and not paused
+        wait = max(since + due[0][0] - time.monotonic(), 0) if armed else 60
+        if select.select([0], [], [], wait)[0]:
+            if not (data := os.read(0, 1)):
                 return
-            if byte[0] == RELAX:
+            if data[0] == RELAX:
                 due = []
-            elif byte[0] in watched and not due:
-                now = time.monotonic()
-                due = [(now + patience, signal.SIGURG), (now + 1.5 * patience, signal.SIGKILL)]
-        elif due and os.getppid() == run:
+            elif data[0] in (PAUSE, GO_ON):
+                since, paused = time.monotonic(), data[0] == PAUSE
+            elif data[0] in watched and not due:
+                since, due = time.monotonic(), steps[:]
+        elif armed and os.getppid() == run:
             number = due.pop(0)[1]
             try:
                 if number == signal.SIGKILL:

@@ -1,0 +1,93 @@
+"""What a finished run came to: for `summary.json`, and for the terminal."""
+
+import contextlib
+import importlib.metadata
+import platform
+from typing import Any
+
+from per_dqn import __version__
+from per_dqn.analysis.result import Result
+from per_dqn.experiment.build import Run
+from per_dqn.run.archive import FORMAT, DamagedError
+from per_dqn.run.folder import RunFolder, shell_word
+from per_dqn.training.advice import advice
+from per_dqn.training.console import Console
+from per_dqn.training.recorder import Recorder, in_words
+from per_dqn.training.selection import Selection
+
+_PACKAGES = "torch", "gymnasium", "numpy", "numba", "hydra-core", "tensorboard"
+_POINTS_FOR_ADVICE = 20_000  # Of each curve.
+
+
+def of(
+    run: Run,
+    recorder: Recorder,
+    selection: Selection,
+    folder: RunFolder,
+    metrics_crc: int,
+    sources: dict[str, str],
+) -> dict[str, Any]:
+    settings, trainer, learner = run.settings, run.trainer, run.trainer.learner
+    assert selection.winner
+    final, best = recorder.score, selection.winner["score"]
+    threshold = run.env.spec and run.env.spec.reward_threshold
+    threshold = None if threshold is None else float(threshold)
+    stopped_by, advised = recorder.stopped_by if trainer.step < settings.steps else None, None
+    if not stopped_by:
+        with contextlib.suppress(DamagedError):  # The user has been warned of that.
+            curves = folder.read_curves(metrics_crc, _POINTS_FOR_ADVICE)
+            advised = advice(settings, curves, threshold)
+    versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+    return {
+        "format": FORMAT,
+        "env": settings.env,
+        "agent": settings.agent.name,
+        "replay": settings.replay.name,
+        "seed": settings.seed,
+        "steps": trainer.step,
+        "updates": learner.updates,
+        "backend": learner.backend,
+        "device": str(learner.device),
+        "actors": trainer.collector.actors,
+        "seconds": recorder.seconds,
+        "steps_per_second": trainer.step / recorder.seconds,
+        "final_return": final["mean"],
+        "final_interval": final["interval"],
+        "final_cut": final["cut"],
+        "best_return": best["mean"],
+        "best_interval": best["interval"],
+        "best_cut": best["cut"],
+        "best_step": selection.winner["step"],
+        "training_env_return": recorder.training_env_return,
+        "success_rate": final["success_rate"],
+        "stopped_by": stopped_by,
+        "reward_threshold": threshold,
+        "limit_changed_at": selection.limit_changed_at,
+        "metrics_crc": metrics_crc,
+        "advice": advised,
+        "sources": sources,
+        "versions": {"per-dqn": __version__, "python": platform.python_version(), **versions},
+    }
+
+
+def announce(folder: RunFolder, summary: dict[str, Any], console: Console) -> Result:
+    final, best = (
+        in_words(*(summary[f"{which}_{key}"] for key in ("return", "interval", "cut")))
+        for which in ("final", "best")
+    )
+    if summary["training_env_return"] is not None:
+        final += f" held out, and {summary['training_env_return']:.2f} where it trained,"
+    if summary["success_rate"] is not None:
+        final = f"{final.rstrip(',')}, success rate {summary['success_rate']:.0%},"
+    stop, earlier = summary["stopped_by"], summary["best_step"] < summary["steps"]
+    lines = [
+        stop and f"Ended early by {stop.replace('StopAt', 'eval.stop_at')}.",
+        f"Final return {final} after {summary['steps']:,} steps in {summary['seconds']:.1f} s, "
+        f"{summary['steps_per_second']:,.0f} steps/s",
+        earlier and f"load_policy gives the better policy of step {summary['best_step']:,}: {best}",
+        f"Run folder: {folder.path}",
+        f"View it:    tensorboard --logdir {shell_word(folder.path)}",
+        summary["advice"],
+    ]
+    console.say("\n".join(filter(None, lines)))
+    return Result(folder.path, summary)

@@ -1,0 +1,131 @@
+"""What formats 1 and 2 stored, as format 3 has it. No other code knows of them.
+
+A run of format 1 that was resumed became format 2 with gaps, so each step fills what is absent.
+"""
+
+import contextlib
+import copy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from per_dqn.run.archive import FORMAT, DamagedError, read_entries
+from per_dqn.run.migrate_settings import migrated_settings
+from per_dqn.run.migrate_task import stored_task
+
+State = dict[str, Any]
+
+DESCRIPTION = "settings", "task", "observation_space", "action_space"
+_NEW_IN_SUMMARY = (
+    *("success_rate", "stopped_by", "reward_threshold", "limit_changed_at", "metrics_crc"),
+    *("advice", "final_interval", "best_interval", "final_cut", "best_cut", "training_env_return"),
+)
+
+
+def migrate(stored: State, found: int, folder: Path) -> State:
+    """A checkpoint, a policy, `{"settings": ...}` or `{"summary": ...}` of format `found`."""
+    if found == FORMAT:
+        return stored
+    if "summary" in stored:
+        absent = dict.fromkeys(_NEW_IN_SUMMARY) | {"format": FORMAT, "actors": 0, "sources": {}}
+        return {"summary": absent | stored["summary"]}
+    stored = stored | _description(stored)
+    if "weights" in stored:
+        stored.setdefault("scaling", {})
+    if "trainer" in stored:
+        _checkpoint(stored, _description_in_policies(folder))
+    return stored
+
+
+def _description(old: State) -> State:
+    if "settings" not in old:
+        return {}
+    new = {}
+    if "observation_space" in old:
+        new["task"] = stored_task(old["settings"], old["observation_space"], old["action_space"])
+    return new | {"settings": migrated_settings(copy.deepcopy(old["settings"]))}
+
+
+def _description_in_policies(folder: Path) -> State:
+    """Checkpoints had no spaces, and in format 1 no settings."""
+    for name in "best.npz", "last.npz":
+        with contextlib.suppress(DamagedError, FileNotFoundError):
+            found, entries = read_entries(folder / "policies" / name, *DESCRIPTION)
+            return migrate(entries, found, folder)
+    raise DamagedError(
+        f"{folder.resolve()} has lost both its policies, which alone told how this run read its "
+        "observations; put one of them back, or start a new run"
+    )
+
+
+def _checkpoint(state: State, described: State) -> None:
+    state.setdefault("settings", described["settings"])
+    state["task"] = described["task"]
+    best = state.pop("best")
+    if best:
+        scored_under = (_description(best) or described)["settings"]
+        best = {"scaling": {}, **best, "eval": scored_under["eval"]}
+        best.pop("settings", None)
+    state["policies"] = {"best": best}
+    state["selection"] = {"leader": best, "limit_changed_at": state.get("limit_changed_at")}
+    last = state["last_return"]
+    score = {"mean": last, "interval": None, "cut": None, "success_rate": state.get("success_rate")}
+    state["recorder"] = {
+        "seconds": state["seconds"],
+        "score": {} if last is None else score,
+        "training_env_return": None,
+        "successes": state.get("successes", []),
+        "stopped_by": state.get("stopped_by"),
+        "evaluation_due": state["evaluation_due"],
+    }
+    state["curves"] = {"lengths": state["log_lengths"], "crc": state.get("log_crc")}
+    state.setdefault("broken_off", False)
+
+    trainer = state["trainer"]
+    trainer.setdefault("calibrator", None)
+    trainer.setdefault("recent_updates", [])
+    trainer["generators"] = {"torch": trainer["torch_rng"], "device": trainer["cuda_rng"]}
+    trainer["learner"].setdefault("scaling", {})
+    _replay(trainer["replay"], state["task"])
+    if "envs" in trainer["collector"]:  # Ape-X stores none.
+        _collector(trainer["collector"])
+
+
+def _collector(state: State) -> None:
+    state["episodes_begun"] = len(state["envs"])
+    state["explorer"].setdefault("strayed", [])
+    for number, env in enumerate(state["envs"]):
+        env["checksums"], env["episode"] = np.zeros(0, np.int64), number
+        env["generators"] = {"calls_to_watch": 0, "used": []}
+    for stage in state["windows"]:
+        if "goal_ends" in stage:
+            stage["checks"] = None
+        elif "steps" in stage:
+            stage.setdefault("extras", {})
+
+
+def _replay(state: State, task: State) -> None:
+    state["draws"] = np.zeros(min(state["added"], state["capacity"]), np.uint32)
+    storage = state["storage"]
+    if storage:
+        storage.setdefault("extras", {})
+    if "frames" in storage:
+        storage.setdefault("axis", 0)
+        if "kinds" not in state and _is_binary(task["observation_space"]):
+            _frames_to_bits(storage)
+    state.setdefault("kinds", None)
+
+
+def _is_binary(space: State) -> bool:
+    return space["type"] == "MultiBinary" or space.get("dtype") == "bool"
+
+
+def _frames_to_bits(storage: State) -> None:
+    """Format 1 kept binary observations as frames too."""
+    frames = np.array([np.frombuffer(frame, np.uint8) for frame in storage.pop("frames")])
+    for name, numbers in zip(("obs", "next_obs"), storage.pop("frame_numbers"), strict=True):
+        parts = np.split(numbers, range(999, len(numbers), 999))
+        storage["blocks"][name] = [
+            np.packbits(frames[part].reshape(len(part), -1), 1) for part in parts
+        ]

@@ -1,0 +1,69 @@
+"""How a user's own runs are told from those of others, as Jupyter does with notebooks.
+
+Each part of the settings is signed apart, with a key that never leaves the user's data folder.
+"""
+
+import contextlib
+import hmac
+import json
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+from filelock import FileLock
+
+from per_dqn.errors import RunError
+from per_dqn.run.archive import atomic_file
+
+_FILE = "per-dqn.signature"
+_ENV_KEYS = "env", "env_factory", "env_kwargs"
+
+
+def parts_of(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """What can name code, each with all the arguments that it would be given."""
+    parts = {key: value for key, value in settings.items() if isinstance(value, dict | list)}
+    parts.pop("env_kwargs", None)
+    held_out = settings.get("eval", {})
+    parts["env"] = {key: settings.get(key) or None for key in _ENV_KEYS}
+    parts["eval"] = {key: held_out.get(key) or None for key in _ENV_KEYS}
+    if not (held_out.get("env") or held_out.get("env_factory")):  # The training one's class.
+        parts["eval"] |= {key: parts["env"][key] for key in ("env", "env_factory")}
+    return parts
+
+
+def sign(folder: Path, settings: Mapping[str, Any]) -> None:
+    """A user without a data folder can still train, and opens the run with --trust."""
+    with contextlib.suppress(OSError, RunError):
+        key = _key(create=True)
+        lines = _lines(folder) | {_signature(key, *part) for part in parts_of(settings).items()}
+        with atomic_file(folder / _FILE) as file:
+            file.write(b"\n".join(sorted(lines)) + b"\n")
+
+
+def is_signed(folder: Path, name: str, part: Any) -> bool:
+    try:
+        return _signature(_key(create=False), name, part) in _lines(folder)
+    except OSError:
+        return False
+
+
+def _signature(key: bytes, name: str, part: Any) -> bytes:
+    text = json.dumps([name, part], sort_keys=True).encode()
+    return hmac.new(key, text, "sha256").hexdigest().encode()
+
+
+def _lines(folder: Path) -> set[bytes]:
+    return set((folder / _FILE).read_bytes().split()) if (folder / _FILE).is_file() else set()
+
+
+def _key(create: bool) -> bytes:
+    path = platformdirs.user_data_path("per-dqn", appauthor=False) / "signing.key"
+    if create and not path.exists():
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):  # A sweep's jobs start together.
+            if not path.exists():
+                with atomic_file(path) as file:
+                    file.write(secrets.token_bytes(32))
+    return path.read_bytes()
