@@ -10,6 +10,7 @@ from per_dqn.envs.arcade import LIFE_LOST
 from per_dqn.envs.episodes import Episodes
 from per_dqn.envs.make import make_env
 from per_dqn.envs.observations import observations_for
+from per_dqn.training import evaluation
 
 
 def test_discrete_parts_become_one_hot():
@@ -102,3 +103,12 @@ def test_an_episode_is_restored_in_its_middle(env):
 
 def test_a_cube_is_channels_last_as_in_minatar_seaquest():
     assert task_for(settings_for("env=MinAtar/Seaquest-v0")).observations.channels_last
+
+
+@pytest.mark.parametrize("frame_skip", [1, 4])
+def test_ataris_limit_counts_steps_and_evaluation_adds_none(frame_skip, monkeypatch):
+    monkeypatch.setattr(evaluation, "_CUT", 27)
+    job = f"env=ALE/Pong-v5 +env_kwargs.max_episode_steps=40 atari.frame_skip={frame_skip}"
+    with make_env(settings_for(job)) as env:
+        [played] = evaluation.evaluate(Episodes(env), lambda *_: [0], [0])
+    assert (played.length, played.cut) == (40, False)

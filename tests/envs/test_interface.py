@@ -1,7 +1,6 @@
 """What an environment gives, and what it is given."""
 
 import json
-import re
 from pathlib import Path
 
 import gymnasium as gym
@@ -19,17 +18,15 @@ from toys import OBSERVATIONS, Counting
 import per_dqn
 from per_dqn.config import literals
 from per_dqn.envs.episodes import Episodes
-from per_dqn.envs.make import Recipe
+from per_dqn.envs.make import EnvFactory
 from per_dqn.envs.observations import observations_for
-from per_dqn.envs.task import Task
 from per_dqn.errors import EnvError, SettingsError
 
 
 def play(make, job="seed=0", warn=print, wrappers=()):
     """The third step's outcome and observation."""
     settings = settings_for(job)
-    env = Recipe(settings, make, wrappers).make()
-    episodes = Episodes(env, Task.of(settings, env.observation_space, env.action_space), 0, warn)
+    episodes = Episodes(EnvFactory(settings, make, wrappers).make(), seed=0, warn=warn)
     return [episodes.step(0) for _ in range(3)][-1], episodes.obs
 
 
@@ -181,27 +178,6 @@ SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False)
 def test_any_literal_survives_being_stored(value):
     stored = yaml.safe_load(yaml.safe_dump(literals.encode("key", value), sort_keys=False))
     assert repr(literals.decode(json.loads(json.dumps(stored, allow_nan=False)))) == repr(value)
-
-
-@pytest.mark.parametrize(
-    ("job", "warning"),
-    [
-        ("wrappers=[gymnasium.wrappers.NormalizeObservation]", "not saved.*normalize.observations"),
-        ("wrappers=[gymnasium.wrappers.NormalizeReward]", "NormalizeReward keeps running"),
-        (
-            "env=toys:OneState-v0 preprocess.scale_by_bounds=true",
-            "scale_by_bounds=true does nothing",
-        ),
-        (
-            "wrappers=[gymnasium.wrappers.RecordEpisodeStatistics] preprocess.scale_by_bounds=true",
-            None,
-        ),
-    ],
-)
-def test_what_would_silently_go_wrong_is_said(cli, job, warning):
-    code, _, err = cli(*TINY.split(), "steps=60", *job.split())
-    assert code == 0
-    assert re.search(warning, err) if warning else "warning" not in err
 
 
 def test_continuous_atari_is_refused_clearly(cli):

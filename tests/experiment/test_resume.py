@@ -116,7 +116,7 @@ def test_ctrl_c_breaks_off_an_evaluation_and_resuming_makes_up_for_it(
         return evaluate(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr("per_dqn.training.evaluation.evaluate", interrupted)
+        patch.setattr("per_dqn.training.evaluator.evaluate", interrupted)
         with pytest.raises(raised):
             train(SAVING, run_dir="run")
     assert len(events("run").get("eval/return", [])) == evaluation - 1

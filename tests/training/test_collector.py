@@ -1,29 +1,26 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import settings_for
+from helpers import plain
 from toys import Counting
 
 from per_dqn.agents.exploration import EpsilonGreedy
 from per_dqn.envs.arcade import LIFE_LOST
 from per_dqn.envs.episodes import Episodes
-from per_dqn.envs.task import Task
-from per_dqn.replay import FrameStorage, PrioritizedReplayBuffer, Uniform
+from per_dqn.replay import Field, FrameStorage, PrioritizedReplayBuffer, Stage, Uniform
 from per_dqn.replay.n_step import NStepWindow
 from per_dqn.training.collector import Collector
 
 
 def collect(envs, steps, n=1, gamma=0.5, storage=None, clip_rewards=False, explorer=None):
     """Every stored transition, in order, and the finished episodes."""
-    cuts = explorer is not None
-    settings = settings_for(f"preprocess.clip_rewards={clip_rewards} agent.cut_returns={cuts}")
-    task = Task.of(settings, envs[0].observation_space, envs[0].action_space)
     buffer = PrioritizedReplayBuffer(100, Uniform(), storage=storage)
     collector = Collector(
-        settings,
-        [Episodes(env, task, 0) for env in envs],
+        [Episodes(env, seed=0) for env in envs],
         [NStepWindow(n, gamma, buffer.add) for _ in envs],
         explorer or EpsilonGreedy(None, 2, lambda step: 1.0, None, len(envs), 0),
+        clip_rewards=clip_rewards,
+        cut_returns=explorer is not None,
     )
     for step in range(1, steps + 1):
         collector.step(step)
@@ -110,3 +107,74 @@ def test_a_lost_life_ends_the_return_but_not_the_game():
     batch, finished = collect([LosesALife(3)], steps=3, n=2)
     assert batch.discount.tolist() == [0, 0.25, 0.5]
     assert finished == [(3, 7, 3)]
+
+
+class Refilling(Counting):
+    """Has one info, and one array in that."""
+
+    def __init__(self):
+        super().__init__(3)
+        self._info = {"count": self._obs}
+
+    def step(self, action):
+        return *super().step(action)[:4], self._info
+
+
+class Count(Field):
+    name, shape, fails_at = "count", (1,), None
+
+    def read(self, env):
+        assert env.length != self.fails_at
+        return env.info["count"]
+
+
+def collector_for(field, stage=lambda window: window, envs=1):
+    buffer = PrioritizedReplayBuffer(100, Uniform())
+    stages = [stage(NStepWindow(3, 0.5, buffer.add, [field])) for _ in range(envs)]
+    explorer = EpsilonGreedy(None, 2, lambda step: 1.0, None, envs, 0)
+    episodes = [Episodes(Refilling(), seed=0) for _ in range(envs)]
+    return Collector(episodes, stages, explorer, [field]), buffer
+
+
+def test_what_is_kept_of_an_info_does_not_change_with_it():
+    collector, buffer = collector_for(Count())
+    for step in range(1, 5):
+        collector.step(step)
+    assert buffer.sample(3).extras["count"].ravel().tolist() == [1, 2, 3]
+    assert collector.finished[0].info["count"].tolist() == [3]
+
+
+def test_episodes_are_numbered_as_they_begin():
+    collector, _ = collector_for(Count(), envs=2)
+    for step in range(1, 6):
+        collector.step(step)
+    restored, _ = collector_for(Count(), envs=2)
+    restored.load_state_dict(collector.state_dict())
+    restored.step(6)
+    assert [env.episode for env in restored.envs] == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("fault", "missed"), [("field", True), ("unchanged stage", True), ("other stage", False)]
+)
+def test_a_step_that_was_not_stored_is_taken_back(fault, missed):
+    class Failing(Stage):
+        unchanged = fault == "unchanged stage"
+
+        def push(self, obs, *rest, **extras):
+            assert obs != 1
+            super().push(obs, *rest, **extras)
+
+    field = Count()
+    field.fails_at = 2 if fault == "field" else None
+    broken, _ = collector_for(field, Failing)
+    broken.step(1)
+    with pytest.raises(AssertionError):
+        broken.step(2)
+    assert broken.missed_step == missed
+    (resumed, _), (whole, _) = collector_for(Count()), collector_for(Count())
+    assert resumed.load_state_dict(broken.state_dict()) == []
+    resumed.step(2)
+    whole.step(1)
+    whole.step(2)
+    assert (plain(resumed.state_dict()) == plain(whole.state_dict())) == missed

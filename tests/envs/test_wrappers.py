@@ -1,0 +1,168 @@
+"""Wrappers that would falsify a result, and things that only look like environments."""
+
+import dataclasses
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import wrappers
+from helpers import train
+from neighbours import Plain
+from toys import Counting
+
+import per_dqn
+from per_dqn.config import Settings
+from per_dqn.envs import probe
+from per_dqn.envs.interface import snapshot
+from per_dqn.envs.make import EnvFactory, make_env
+from per_dqn.envs.wrappers import check_wrappers, wrapped
+from per_dqn.errors import SettingsError
+
+
+class Centred(gym.ObservationWrapper):
+    def __init__(self, env, forgets=False):
+        super().__init__(env)
+        self.a, self.b, self.forgets = 0.0, 0, forgets
+
+    def reset(self, **options):
+        if self.forgets:
+            self.a, self.b = 0.0, 0
+        return super().reset(**options)
+
+    def observation(self, obs):
+        self.a, self.b = self.a + obs, self.b + 1
+        return obs - self.a / self.b
+
+
+class ByLargest(gym.RewardWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.seen = []
+
+    def reward(self, reward):
+        self.seen.append(abs(reward))
+        return reward / np.mean(self.seen)
+
+
+class Jittered(gym.ObservationWrapper):
+    """Its attributes only sound like statistics."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.running_mean, self.count = 0.5, 0
+
+    def observation(self, obs):
+        self.count += 1
+        return obs + np.random.normal(self.running_mean) + self.np_random.normal()
+
+
+def frozen(env):
+    env = wrappers.NormalizeObservation(env)
+    env.update_running_mean = False
+    return env
+
+
+@pytest.mark.parametrize(
+    "wrapper", [wrappers.NormalizeObservation, wrappers.NormalizeReward, Centred, ByLargest]
+)
+def test_statistics_that_the_policy_would_lack_are_refused(wrapper):
+    env = Plain()
+    with pytest.raises(SettingsError, match=rf"{wrapper.__name__} .*normalize\.observations"):
+        check_wrappers(wrappers.RecordEpisodeStatistics(wrapper(env)))
+    assert not hasattr(env, "time")  # It was never reset.
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        frozen,
+        Jittered,
+        lambda env: Centred(env, forgets=True),
+        lambda env: wrappers.TransformReward(env, lambda reward: 2 * reward),
+        lambda env: wrappers.DelayObservation(env, 3),
+        wrappers.TimeAwareObservation,
+    ],
+)
+def test_wrappers_that_remember_nothing_of_earlier_episodes_pass(wrapper):
+    env = wrapper(wrappers.TimeLimit(Plain(), 50))
+    check_wrappers(env)
+    assert getattr(env, "count", 0) == 0
+
+
+def test_only_a_new_run_is_refused(monkeypatch):
+    job = "steps=60 wrappers=[gymnasium.wrappers.NormalizeReward]"
+    with pytest.raises(SettingsError, match="NormalizeReward"):
+        train(job)
+    with monkeypatch.context() as patch:
+        patch.setattr("per_dqn.experiment.build.check_wrappers", lambda env: None)
+        run = train(job)
+    assert per_dqn.train(resume=run, steps=70, quiet=True).summary["steps"] == 70
+
+
+def test_a_time_limit_that_could_never_be_reached_is_refused():
+    def limited(steps, **kwargs):
+        entry = {"_target_": "gymnasium.wrappers.TimeLimit", "max_episode_steps": steps}
+        return make_env(Settings(env="toys:OneState-v0", wrappers=[entry], env_kwargs=kwargs))
+
+    with pytest.raises(SettingsError, match=r"limit of 5; .*env_kwargs\.max_episode_steps=50"):
+        check_wrappers(limited(50))
+    for steps, env in (3, limited(3)), (50, limited(50, max_episode_steps=50)):
+        check_wrappers(env)
+        env.reset()
+        assert [env.step(0)[3] for _ in range(steps)] == [False] * (steps - 1) + [True]
+
+
+def test_a_wrapper_that_refills_its_array_under_a_stack():
+    def refilling(env):
+        own = np.zeros(1, np.uint8)
+        return wrappers.TransformObservation(env, lambda obs: np.add(obs, 1, out=own), None)
+
+    env = wrapped(Counting(9), [refilling, lambda env: wrappers.FrameStackObservation(env, 2)])
+    env.reset()
+    assert [env.step(0)[0].ravel().tolist() for _ in range(2)] == [[1, 2], [2, 3]]
+
+
+def test_an_info_is_copied_but_not_the_simulator_in_it():
+    @dataclasses.dataclass
+    class Bill:
+        items: list
+
+    env = Plain()
+    info = {"cost": {"parts": np.ones(2)}, "trail": ([1],), "bill": Bill([1]), "env": env}
+    info["itself"] = info
+    kept = snapshot(info)
+    info["cost"]["parts"][:] = info["trail"][0][0] = info["bill"].items[0] = 0
+    assert (kept["cost"]["parts"].tolist(), kept["trail"]) == ([1, 1], ([1],))
+    assert (kept["bill"], kept["env"]) == (Bill([1]), env)
+
+
+def pettingzoo(parallel):
+    module = pytest.importorskip("pettingzoo")
+    return type("Game", (module.ParallelEnv if parallel else module.AECEnv,), {})()
+
+
+def sb3_vector():
+    """As Stable-Baselines3's, whose import takes seconds."""
+    return type("DummyVecEnv", (), dict.fromkeys(["step", "step_async", "step_wait"]))()
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: pettingzoo(parallel=True), "PettingZoo"),
+        (lambda: pettingzoo(parallel=False), "PettingZoo"),
+        (sb3_vector, "vector of environments.*num_envs"),
+        (lambda: gym.make_vec("CartPole-v1", 2), "vector of environments.*num_envs"),
+        (lambda: None, "must give one gymnasium.Env"),
+    ],
+)
+@pytest.mark.parametrize("registered", [False, True])
+def test_another_interface_is_named(make, cause, registered):
+    origin = gym.envs.registration.EnvSpec("Other-v0", make) if registered else make
+    with pytest.raises(SettingsError, match=cause):
+        EnvFactory(Settings(), origin).make()
+
+
+def test_clip_action_is_named():
+    with pytest.raises(SettingsError, match="ClipAction hides the bounds"):
+        probe.traits(Settings(env="Pendulum-v1", wrappers=["gymnasium.wrappers.ClipAction"]))
