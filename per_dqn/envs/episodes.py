@@ -144,7 +144,7 @@ class Episodes:
         self._rng.bit_generator.state, self.episode = state["rng"], state["episode"]
         spec, actions = self.env.unwrapped.spec, state["actions"]
         repeats = not (spec and spec.nondeterministic and state["length"])
-        self._generators.load_state_dict(state["generators"], len(actions))
+        self._generators.load_state_dict(state["generators"])
         exact = repeats and len(actions) == state["length"] and self._replay(state)
         if not exact:
             self.reset()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import gymnasium as gym
 
+from per_dqn.envs.interface import checked_new
 from per_dqn.envs.make import EnvFactory, Instance
 from per_dqn.envs.workers import Workers
 from per_dqn.errors import EnvError, PerDqnError
@@ -33,12 +34,12 @@ class EnvInstances:
         names = [(*self._key, index) for index in range(settings.num_envs)]
         self.trains = True
         if not settings.env_workers:
-            advice = "num_envs needs a new one each time"
-            return [self.first, *(self._another(factory, name, advice) for name in names[1:])]
-        if not evaluates_apart:
-            self._open.pop().close()
-        with blame_sharing() if evaluates_apart else contextlib.nullcontext():
-            self.workers = Workers(factory, names, settings.env_workers)
+            return [self.first, *(self._another(factory, name) for name in names[1:])]
+        if evaluates_apart:
+            with blame_sharing():
+                self.workers = Workers(factory, names, settings.env_workers)
+        else:
+            self.workers = Workers(factory, names, settings.env_workers, make_room=self.close)
         return list(self.workers.envs)
 
     def for_evaluation(self) -> gym.Env:
@@ -55,14 +56,9 @@ class EnvInstances:
                 stack.callback(each.close)
             self._open, self.workers = [], None
 
-    def _another(self, factory: EnvFactory, name: Instance, advice: str) -> gym.Env:
-        env = factory.make(instance=name)
-        if any(env.unwrapped is other.unwrapped for other in self._open):
-            raise EnvError(
-                f"env gave the same instance twice, and one would corrupt the other. {advice}"
-            )
-        self._open.append(env)
-        return env
+    def _another(self, factory: EnvFactory, name: Instance, *advice: str) -> gym.Env:
+        self._open.append(checked_new(factory.make(instance=name), self._open, *advice))
+        return self._open[-1]
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ import copy
 import dataclasses
 import inspect
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -49,6 +49,16 @@ def not_an_env(made: Any, maker: str) -> SettingsError:
     if hasattr(made, "step"):
         return SettingsError(f"{maker} gave a {kind.__name__}: {OLD_GYM}")
     return SettingsError(f"{maker} must give one gymnasium.Env, but gave a {kind.__name__}")
+
+
+def checked_new(
+    env: gym.Env, others: Iterable[gym.Env], advice: str = "num_envs needs a new one each time"
+) -> gym.Env:
+    if any(env.unwrapped is other.unwrapped for other in others):
+        raise EnvError(
+            f"env gave the same instance twice, and one would corrupt the other. {advice}"
+        )
+    return env
 
 
 def checked_reset(result: Any) -> tuple[Any, dict[str, Any]]:

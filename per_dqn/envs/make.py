@@ -87,8 +87,9 @@ class EnvFactory:
             kwargs["render_mode"] = "rgb_array"
         with self._constructing(instance):
             if family == "atari":
-                limit = _episode_limit(literals.decode(kwargs))
-                kwargs = arcade.atari_kwargs(settings.atari) | kwargs | {"max_episode_steps": -1}
+                if limit := _episode_limit(literals.decode(kwargs)):
+                    kwargs["max_episode_steps"] = -1
+                kwargs = arcade.atari_kwargs(settings.atari) | kwargs
                 env = arcade.wrap_atari(make_plain(self.origin, kwargs), settings.atari, limit)
             else:
                 env = make_plain(self.origin, kwargs)
@@ -169,19 +170,20 @@ def _make_registered(spec: EnvSpec, kwargs: Mapping[str, Any]) -> gym.Env:
     if isinstance(creator, type) and not issubclass(creator, gym.Env):
         raise not_an_env(creator, f"env={spec.id}")
     options = {"disable_env_checker": True, **kwargs, "max_episode_steps": _episode_limit(kwargs)}
-    spec = dataclasses.replace(spec, order_enforce=False)
     if not isinstance(creator, type):
-        spec.entry_point = functools.wraps(creator)(
-            functools.partial(_an_env, creator, f"env={spec.id}")
-        )
+        creator = functools.wraps(creator)(functools.partial(_an_env, creator, f"env={spec.id}"))
+    lean = dataclasses.replace(spec, entry_point=creator, order_enforce=False)
     try:
         with _missing_libraries_named(spec):
-            return gym.make(spec, **options)
+            env: Any = gym.make(lean, **options)
     except TypeError as error:
-        reason = str(error).split(" was raised from")[0]
+        reason = str(error).split(" was raised from")[0]  # The rest lists the arguments' values.
+        error.args = (reason,)
         if "unexpected keyword argument" not in reason or not any(key in reason for key in kwargs):
             raise
         raise SettingsError(f"env_kwargs do not fit {spec.id}: {reason}") from error
+    env.unwrapped.spec.entry_point = spec.entry_point
+    return env
 
 
 @contextlib.contextmanager

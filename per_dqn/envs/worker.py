@@ -15,6 +15,7 @@ import cloudpickle
 import gymnasium as gym
 
 from per_dqn.envs import registry
+from per_dqn.envs.interface import checked_new
 from per_dqn.guest.generators import OwnGenerators
 
 _SIGNALS = "SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGBREAK"
@@ -28,7 +29,8 @@ def serve() -> None:
     channel.set_inheritable(False)
     orders, replies = channel.makefile("rb"), channel.makefile("wb")
     _outlast_signals()
-    envs: list[tuple[gym.Env, OwnGenerators]] = []
+    envs: list[gym.Env] = []
+    generators: list[OwnGenerators] = []
 
     def reply(message: Any) -> None:
         pickle.dump(message, replies)
@@ -38,21 +40,22 @@ def serve() -> None:
         factory = pickle.loads(pickled)
         registry.adopt(specs)
         for name in names:
-            envs.append((factory.make(instance=name), OwnGenerators(calls_to_watch=math.inf)))
+            envs.append(checked_new(factory.make(instance=name), envs))
+            generators.append(OwnGenerators(calls_to_watch=math.inf))
 
     def call(slot: int, method: str, argument: Any) -> Any:
-        env, generators = envs[slot]
+        env = envs[slot]
         if method == "step":
-            return generators.step(env.step, argument)
+            return generators[slot].step(env.step, argument)
         if method == "reset":
-            return generators.reset(env.reset, argument)
+            return generators[slot].reset(env.reset, argument)
         return argument[0](env, argument[1])
 
     with contextlib.suppress(EOFError, OSError):
         reply(_outcome(make, *pickle.load(orders)))
         while True:
             reply({slot: _outcome(call, slot, *what) for slot, what in pickle.load(orders).items()})
-    for env, _ in envs:
+    for env in envs:
         env.close()
     sys.stdout.flush()
     os._exit(0)  # An environment's own threads must not keep us here.

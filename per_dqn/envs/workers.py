@@ -35,15 +35,25 @@ class WorkerTraceback(Exception):
 
 
 class Workers:
-    def __init__(self, factory: EnvFactory, names: Sequence[Instance], processes: int) -> None:
+    """`make_room` is called once the factory has been copied, and before any worker starts."""
+
+    def __init__(
+        self,
+        factory: EnvFactory,
+        names: Sequence[Instance],
+        processes: int,
+        make_room: Callable[[], None] = lambda: None,
+    ) -> None:
         orders = _portable(factory), registry.portable_specs()
+        make_room()
         with contextlib.ExitStack() as stack:
+            last = stack.enter_context(contextlib.ExitStack())
             workers = [stack.enter_context(_Worker(factory.folder)) for _ in range(processes)]
             for worker in workers:
                 stack.callback(worker.dismiss)  # All of them before any is waited for.
             pids = os.getpid(), *(worker.pid for worker in workers)
-            watcher = stack.enter_context(_start("orphans", "watch", pids, factory.folder))
-            stack.callback(watcher.kill)
+            watcher = last.enter_context(_start("orphans", "watch", pids, factory.folder))
+            last.callback(watcher.kill)
             for number, worker in enumerate(workers):
                 worker.send((*orders, names[number::processes]))
             for worker in workers:

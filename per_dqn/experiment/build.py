@@ -19,7 +19,7 @@ from per_dqn.envs.make import EnvFactory
 from per_dqn.envs.task import Task
 from per_dqn.envs.wrappers import check_wrappers, time_limit
 from per_dqn.errors import EnvError, SettingsError
-from per_dqn.experiment.parts import build_fields, build_learner, build_replay, build_stages
+from per_dqn.experiment.parts import build_fields, build_learner, build_stages
 from per_dqn.experiment import footprint, hardware, parts
 from per_dqn.experiment.backend import choose_backend
 from per_dqn.guest import generators
@@ -27,6 +27,7 @@ from per_dqn.guest.modes import own_torch
 from per_dqn.guest.state import restored
 from per_dqn.jit import shared_compilation
 from per_dqn.replay import PrioritizedReplayBuffer
+from per_dqn.replay.building import build_replay
 from per_dqn.replay.hindsight import Hindsight
 from per_dqn.replay.n_step import Sink
 from per_dqn.training.callbacks import Callback
@@ -81,7 +82,7 @@ def build(
 
         device = hardware.pick_device(settings, task.observations)
         stack.enter_context(generators.seeded(Stream.TORCH.integers(settings, 1)[0], device))
-        replay = parts.build_replay(settings, task)
+        replay = build_replay(settings, task)
         learner, reason = _learner(settings, task, device)
         if make_source:
             source = make_source(settings, learner, replay)

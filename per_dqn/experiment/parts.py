@@ -1,16 +1,13 @@
 """Each part of a run, from its settings."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from per_dqn.agents.exploration import Explorer
 from per_dqn.agents.learner import Learner, agent_class
 from per_dqn.config import Settings, targets
-from per_dqn.config.streams import Stream
 from per_dqn.envs.episodes import Episodes
 from per_dqn.envs.observations import VectorObservations
 from per_dqn.envs.task import Task
@@ -18,18 +15,12 @@ from per_dqn.errors import SettingsError
 from per_dqn.replay import (
     Batch,
     Field,
-    FrameStorage,
-    Mixed,
-    PrioritizedReplayBuffer,
     Scheme,
     Stage,
 )
-from per_dqn.replay.bit_storage import BitStorage
-from per_dqn.replay.demonstrations import DemonstrationBuffer
 from per_dqn.replay.fields import Demo, Mask, NextMask, Provenance
 from per_dqn.replay.n_step import NStepWindow, Sink
 from per_dqn.replay.schemes import fields_of
-from per_dqn.replay.storage import Storage
 from per_dqn.training import calibration
 from per_dqn.training.callbacks import Callback, StopAt
 from per_dqn.training.collector import Collector
@@ -45,29 +36,6 @@ def build_learner(settings: Settings, task: Task, device: torch.device) -> Learn
             raise SettingsError(f"network.conv is for images, which {settings.env} does not give")
     agent_class(settings)
     return targets.constructor("agent", settings.agent, Learner)(settings, task, device)
-
-
-def build_replay(settings: Settings, task: Task) -> PrioritizedReplayBuffer:
-    replay = settings.replay
-    own = replay.options
-    offered = {"alpha": settings.alpha, **own}
-    # A user's scheme inherits the keys of the config that it replaces, and need not take them.
-    required = own if replay.target.startswith("per_dqn.") else {}
-    scheme = targets.constructor("replay", replay, Scheme, offered, required)()
-    if replay.uniform_mix or replay.recent_mix:
-        scheme = Mixed(scheme, replay.uniform_mix, replay.recent_mix)
-    storage: Storage | None = None
-    if task.observations.binary:
-        storage = BitStorage()
-    elif not isinstance(task.observations, VectorObservations):
-        in_flight = settings.num_envs * (settings.agent.n_step + 2) * task.observations.shape[0]
-        storage = FrameStorage(window=max(2048, in_flight))
-    _rehearse(PrioritizedReplayBuffer(2, scheme))
-    seed = Stream.REPLAY.seed(settings)
-    make: Callable[..., PrioritizedReplayBuffer] = PrioritizedReplayBuffer
-    if settings.demos:
-        make = functools.partial(DemonstrationBuffer, bonus=settings.imitation.priority_bonus)
-    return make(replay.capacity, scheme, seed, storage=storage, update_every=replay.update_every)
 
 
 def build_fields(settings: Settings, task: Task, recorded: bool = False) -> list[Field]:
@@ -124,11 +92,3 @@ def build_callbacks(settings: Settings, instances: Sequence[Callback]) -> list[C
     if settings.eval.stop_at is not None:
         callbacks.append(StopAt(settings.eval.stop_at))
     return [*callbacks, *instances]
-
-
-def _rehearse(replay: PrioritizedReplayBuffer) -> None:
-    """Compile the scheme's kernels, and show up a broken scheme, before the run begins."""
-    blanks = {field.name: np.zeros(field.shape, field.dtype) for field in fields_of(replay.scheme)}
-    replay.add(0.0, 0, 0.0, 0.0, 0.0, **blanks)
-    replay.update_priorities(replay.sample(2, out=replay.sample(2)).ids, np.ones(2))
-    replay.probabilities()

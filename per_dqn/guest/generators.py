@@ -46,7 +46,26 @@ class _Python(_Global):
         random.seed(seed)
 
 
+class MT19937(np.random.MT19937):
+    """Lets `get_state` and `set_state` pass over the bits. A state must name its class so."""
+
+    hides_state = False
+    _state: Any = vars(np.random.MT19937)["state"]
+
+    @property  # type: ignore[override]
+    def state(self) -> Any:
+        return {"bit_generator": "MT19937", "state": None} if self.hides_state else self._state
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        if not self.hides_state:
+            self._state = state
+
+
 class _NumPy(_Global):
+    _outer: Any = None
+    _waiting: Any = None
+
     def get(self) -> Any:
         return np.random.get_state(legacy=False)
 
@@ -56,9 +75,19 @@ class _NumPy(_Global):
     def seed(self, seed: int) -> None:
         np.random.seed([seed, 1])  # Or it would draw the same bits as one of the others.
 
-    def swap(self) -> None:  # A hundred times faster than copying its state.
-        spare, self._spare = self._spare, np.random.get_bit_generator()
-        np.random.set_bit_generator(spare or np.random.MT19937(0))
+    def swap(self) -> None:
+        """Exchanges the bit generators, since reading one's state takes longer than a step."""
+        own = self._spare = self._spare or MT19937(0)
+        own.hides_state = True
+        if self._outer is None:
+            self._outer = np.random.get_bit_generator()
+            np.random.set_bit_generator(own)
+            self.set(self._waiting or self.get())
+        else:
+            self._waiting = self.get()  # Normal numbers come in pairs, and one may be left.
+            np.random.set_bit_generator(self._outer)
+            self._outer = None
+        own.hides_state = False
 
 
 class _Torch(_Global):
@@ -142,9 +171,7 @@ class OwnGenerators:
     """
 
     def __init__(self, calls_to_watch: float = _CALLS_TO_WATCH) -> None:
-        self._calls_to_watch = calls_to_watch
-        self._own = _globals()
-        self._unused: dict[str, bytes | None] = dict.fromkeys(self._own)  # Their seeded states.
+        self.load_state_dict({"calls_to_watch": calls_to_watch, "used": []})
 
     @property
     def needed(self) -> bool:
@@ -153,6 +180,8 @@ class OwnGenerators:
     def reset(self, reset: Callable[..., Any], seed: int) -> Any:
         def seeded_reset() -> Any:
             self._note_draws()
+            used = [name for name in self._own if name not in self._unused]
+            self._at_reset = {"calls_to_watch": self._calls_to_watch, "used": used}
             for generator in self._own.values():
                 generator.seed(seed)
             self._unused = {name: pickle.dumps(self._own[name].get()) for name in self._unused}
@@ -162,22 +191,22 @@ class OwnGenerators:
 
     def step(self, step: Callable[[Any], Any], action: Any) -> Any:
         result = self._swapped(step, action)
-        self._calls_to_watch -= 1
-        if self._calls_to_watch == 0:
-            self._swapped(self._note_draws)
-            self._drop_unused()
+        if self._calls_to_watch:
+            self._calls_to_watch -= 1
+            if not self._calls_to_watch:
+                self._swapped(self._note_draws)
+                self._drop_unused()
         return result
 
     def state_dict(self) -> dict[str, Any]:
-        self._swapped(self._note_draws)
-        used = [name for name in self._own if name not in self._unused]
-        return {"calls_to_watch": max(self._calls_to_watch, 0), "used": used}
+        """As the episode began. The rest comes back as that is replayed."""
+        return self._at_reset
 
-    def load_state_dict(self, state: Mapping[str, Any], replayed_steps: int) -> None:
-        """The states themselves come back as the episode is replayed."""
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._at_reset, self._calls_to_watch = dict(state), state["calls_to_watch"]
         self._own = _globals()
-        self._unused = dict.fromkeys(self._own.keys() - state["used"])
-        self._calls_to_watch = state["calls_to_watch"] and state["calls_to_watch"] + replayed_steps
+        # Each one that has not been drawn from, with its state when it was seeded.
+        self._unused = dict.fromkeys(self._own.keys() - state["used"], b"")
         if not self._calls_to_watch:
             self._drop_unused()
 

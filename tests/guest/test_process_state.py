@@ -25,7 +25,7 @@ def modes():
         "device": torch.get_default_device().type,
         "threads": torch.get_num_threads(),
         "products": torch.backends.mkldnn.matmul.fp32_precision,
-        "denormals": bool(np.float32([1e-38]) / 4 > 0),
+        "denormals": sys.float_info.min / 4 > 0,
     }
 
 
@@ -37,7 +37,8 @@ def odd_modes():
         torch.set_num_threads(2)
         before, products.fp32_precision = products.fp32_precision, "bf16"
         try:
-            yield
+            with np.errstate(all="raise"):
+                yield
         finally:
             products.fp32_precision = before
 

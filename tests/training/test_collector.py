@@ -121,7 +121,7 @@ class Refilling(Counting):
 
 
 class Count(Field):
-    name, shape, fails_at = "count", (1,), None
+    name, shape, fails_at = "tally", (1,), None
 
     def read(self, env):
         assert env.length != self.fails_at
@@ -140,7 +140,7 @@ def test_what_is_kept_of_an_info_does_not_change_with_it():
     collector, buffer = collector_for(Count())
     for step in range(1, 5):
         collector.step(step)
-    assert buffer.sample(3).extras["count"].ravel().tolist() == [1, 2, 3]
+    assert buffer.sample(3).extras["tally"].ravel().tolist() == [1, 2, 3]
     assert collector.finished[0].info["count"].tolist() == [3]
 
 
