@@ -20,12 +20,17 @@ network:
 agent:
   n_step: 20
   noise_std: 0.1
+  bound_values: false
+  remove_luck: false
+
+normalize:
+  robust: false
 
 replay:
   capacity: 100_000
 
 train:
-  learning_starts: 1600
+  learning_starts: ${suggested:1600}
   every: 1
 
 eval:

@@ -9,6 +9,7 @@ hydra:
   launcher:
     timeout_min: 60
     cpus_per_task: 1
+    gpus_per_node: -1 # -1: one if a run would use it, and else none.
     mem_gb: -1 # -1: what the largest run needs.
     array_parallelism: 64
     max_num_timeout: 20 # A job that runs out of time is requeued this often, and resumes.

@@ -13,7 +13,7 @@ _SECRET_NAME = re.compile(
 _KEY_NAME = re.compile(r"(key|sig|signature)$")  # A secret's, unless it holds a plain word.
 _PLAIN_WORD = re.compile(r".{,7}|[A-Za-z_./ ]{,24}\d{,2}")
 _LOGIN = re.compile(r"(?<=://)([^/\s:@]*:(?!\d+/)\S{1,300}|[^/\s]{16,})(?=@)")
-_PARAMETER = re.compile(r"\b([\w-]{1,50})=(?![^&;,\s]*\?)([^&;,\s'\"]+)")
+_PARAMETER = re.compile(r"(?<![^\s?&;'\"(])([\w-]{1,50})=(?![^&;,\s]*\?)([^&;,\s'\"]+)")
 _seen: set[str] = set()  # So that a library's message can't give them away either.
 
 

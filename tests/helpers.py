@@ -10,13 +10,12 @@ from processes import ROOT, finish, fork, posix_only, start, start_warm, wait_un
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 import per_dqn
-from per_dqn.config.application import Application
-from per_dqn.config.compose import Composer
+from per_dqn.config.application import Location
 from per_dqn.envs.make import make_env
-from per_dqn.envs.probe import Probe
 from per_dqn.envs.task import Task
-from per_dqn.experiment import build
+from per_dqn.experiment import parts
 from per_dqn.experiment.backend import choose_backend
+from per_dqn.experiment.launch import Job
 from per_dqn.replay import Batch
 from per_dqn.run.archive import read_archive
 from per_dqn.run.folder import RunFolder
@@ -32,13 +31,9 @@ def train(overrides="", **settings):
     return per_dqn.train(f"{TINY} {overrides}".split(), quiet=True, **settings)
 
 
-def composer(*location, under_apex=False):
-    return Composer(Probe(), Application(*location), under_apex)
-
-
 @functools.cache
-def settings_for(overrides):
-    return composer().settings(overrides.split())
+def settings_for(overrides, config_name="train"):
+    return Job.compose(overrides.split(), {}, Location(config_name)).settings
 
 
 def task_for(settings):
@@ -50,7 +45,7 @@ def learner_for(overrides, device="cpu"):
     """The same overrides give the same weights. Nothing is scaled unless they ask for it."""
     settings = settings_for(f"{UNSCALED} {overrides}")
     torch.manual_seed(0)
-    learner = build.build_learner(settings, task_for(settings), torch.device(device))
+    learner = parts.build_learner(settings, task_for(settings), torch.device(device))
     choose_backend(settings, learner)
     return learner
 

@@ -10,7 +10,7 @@ agent:
   epsilon_end: 0.02
   epsilon_fraction: 0.1
   hold_fraction: null
-  munchausen: true # It widens the gaps between actions, which are tiny here.
+  munchausen: ${suggested:true} # It widens the gaps between actions, which are tiny here.
 
 eval:
   every: 10_000

@@ -10,7 +10,7 @@ agent:
   gamma: 0.99
   epsilon_end: 0.02
   hold_fraction: null # Independent random pushes almost never reach the flag.
-  munchausen: true
+  munchausen: ${suggested:true}
 
 eval:
   every: 10_000

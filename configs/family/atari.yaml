@@ -1,9 +1,9 @@
 # @package _global_
-steps: 10_000_000
+defaults:
+  - _screens
+  - _self_
 
-preprocess:
-  frame_stack: 4
-  clip_rewards: true
+steps: 10_000_000
 
 normalize:
   values: false # Clipping sets their unit, as in the published results.
@@ -36,7 +36,7 @@ replay:
   capacity: 1_000_000
 
 train:
-  learning_starts: 20_000
+  learning_starts: ${suggested:20_000}
   every: 4
 
 eval:

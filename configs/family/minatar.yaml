@@ -16,10 +16,10 @@ agent:
   epsilon_end: 0.03
   epsilon_fraction: 0.1
   hold_zipf: null
-  munchausen: true
+  munchausen: ${suggested:true}
 
 train:
-  learning_starts: 5000
+  learning_starts: ${suggested:5000}
   every: 8
 
 eval:

@@ -1,5 +1,1 @@
-_target_: per_dqn.networks.Network
-hidden: [128, 128]
-dueling: null
-layer_norm: false
-conv: null
+# Its keys and defaults are those of NetworkSettings, in per_dqn/config/settings.py.

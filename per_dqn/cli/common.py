@@ -4,15 +4,15 @@ import argparse
 import functools
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from per_dqn.config.application import Application
-from per_dqn.config.compose import Composer
-from per_dqn.envs.probe import Probe
+from per_dqn.config.application import Location
 from per_dqn.errors import PerDqnError, SettingsError
 from per_dqn.run.archive import writing
+from per_dqn.secrets import scrub
 
 
 def command(main: Callable[[], None]) -> Callable[[], None]:
@@ -22,13 +22,20 @@ def command(main: Callable[[], None]) -> Callable[[], None]:
     def guarded() -> None:
         # So that `env=module:Id` and `_target_` find the user's files, however we were started.
         sys.path.append(os.getcwd())
+        for stream in filter(lambda each: hasattr(each, "reconfigure"), (sys.stdout, sys.stderr)):
+            stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        sys.excepthook = lambda *e: sys.stderr.write(scrub("".join(traceback.format_exception(*e))))
         try:
             main()
+            sys.stdout.flush()
         except PerDqnError as error:
             print(f"error: {error}", file=sys.stderr)
             sys.exit(2 if isinstance(error, SettingsError) else 1)
         except KeyboardInterrupt:
             sys.exit(130)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python's last flush would fail too.
+            sys.exit(141)
 
     return guarded
 
@@ -44,7 +51,7 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--config-path", "-cp", help="the same, searched after --config-dir")
 
     def add_trust_argument(self) -> None:
-        self.add_argument("--trust", action="store_true", help="import files from a run's folder")
+        self.add_argument("--trust", action="store_true", help="import the code that a run names")
 
     def add_policy_arguments(self) -> None:
         self.add_trust_argument()
@@ -52,12 +59,12 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--which", choices=["best", "last"], default="best", help="default: best")
 
 
-def composer_for(args: argparse.Namespace, under_apex: bool = False) -> Composer:
+def location_of(args: argparse.Namespace) -> Location:
     path = args.config_path
     # Hydra reads a relative --config-path from the script's folder.
     if path and not Path(path).exists() and (beside := Path(sys.argv[0]).parent / path).is_dir():
-        path = str(beside)
-    return Composer(Probe(), Application(args.config_name, args.config_dir, path), under_apex)
+        path = beside
+    return Location.of(args.config_name, args.config_dir, path)
 
 
 def output_file(path: Path) -> Path:

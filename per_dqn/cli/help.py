@@ -1,53 +1,48 @@
-"""The text of `--help`, from the settings' own descriptions."""
+"""The text of `--help`, from the settings' own descriptions and defaults."""
 
-import itertools
-import textwrap
+import json
 
+from per_dqn.config import SACSettings, Settings, TD3Settings
 from per_dqn.config.files import CONFIG_DIR
 from per_dqn.config.validation import described_keys
 
-_INTRODUCTION = """\
+_FIRST = "env steps seed alpha beta agent.lr agent.gamma agent.batch_size network.hidden"
+_TEXT = """\
 Train DQN, Rainbow, DDPG, TD3 or SAC with prioritized experience replay.
 
-  {program} env=CartPole-v1
-  {program} env=CartPole-v1 alpha=0.7 beta=0.5
-  {program} resume=runs/FOLDER
+  {program} env=CartPole-v1 alpha=0.7
   tensorboard --logdir runs
 
+The keys that most runs need, with their defaults. A preset may change those; what you type wins.
+{first}
+  agent=auto                        {agent}; auto: dqn, or sac
+  replay=proportional               {replay}
+  run_dir=null                      the run's folder; null: a new one under runs/
+  resume=null                       a run's folder, to go on with it; add steps= to extend it
+
 Options
-  --cfg job                 print the settings that a command would use, and stop
-  -m, --multirun            sweep, as in: -m seed=0,1,2 replay=uniform,proportional
-  -cn, --config-name NAME   start from another config: {configs}
-  -cd, --config-dir FOLDER  look for configs in this folder first
-  --trust                   let resume= import files from inside the run's folder
-  --hydra-help              Hydra's other flags, such as --info and --shell-completion
+  --cfg job                         print the settings that a command would use, and stop
+  -m, --multirun                    sweep, as in: -m seed=0,1,2 replay=uniform,proportional
+  -cn, --config-name NAME           start from another config: {configs}
+  -cd, --config-dir FOLDER          look for configs in this folder first
+  --trust                           let someone else's run import the code that it names
+  --hydra-help                      Hydra's other flags, such as --info and --shell-completion
 
-Groups
-  agent=   {agent} (auto: dqn, or sac for continuous actions)
-  replay=  {replay}
-  env=     any id; these have presets: {env}
-
-Settings (KEY=VALUE; the command line wins over any preset)"""
-
-_FOLDER_KEYS = {
-    "run_dir": "the run's folder; null: a new one under runs/",
-    "resume": "a run's folder, to go on with it; add steps= to extend it",
-}
+All other keys. Where agents differ, the default is DQN's.
+  presets=true                      there are presets for {env}
+{rest}"""
 
 
 def help_text(program: str) -> str:
-    groups = {group: _options(group) for group in ("agent", "replay", "env")}
-    lines = [_INTRODUCTION.format(program=program, configs=_options(""), **groups)]
-    keys = {**_FOLDER_KEYS, **dict(described_keys())}
-    for _, section in itertools.groupby(keys, lambda key: key.rpartition(".")[0]):
-        for key in section:
-            lead = f"  {key:<28}"
-            indent = " " * len(lead)
-            lines.append(
-                textwrap.fill(keys[key], 100, initial_indent=lead, subsequent_indent=indent)
-            )
-        lines.append("")
-    return "\n".join(lines).rstrip()
+    defaults = Settings(agent=SACSettings()).by_key() | Settings(agent=TD3Settings()).by_key()
+    defaults |= Settings().by_key() | {"network.dueling": None}
+    lines = {}
+    for key, description in described_keys().items():
+        value = json.dumps(defaults.get(key), separators=(",", ":")).strip('"')
+        lines[key] = f"  {f'{key}={value}' if key in defaults else key:<33} {description}"
+    first = "\n".join(map(lines.pop, _FIRST.split()))
+    groups = {group or "configs": _options(group) for group in ("agent", "replay", "env", "")}
+    return _TEXT.format(program=program, first=first, rest="\n".join(lines.values()), **groups)
 
 
 def _options(group: str) -> str:

@@ -1,137 +1,136 @@
-"""Hydra, set up for our configs, and then left as the caller had it."""
+"""Hydra, set up for our configs. The user's code, which may use Hydra too, sees none of that."""
 
 import contextlib
-import os
-import pkgutil
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextvars import ContextVar
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple
 
 import hydra
-from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core import utils
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
-from hydra.core.utils import JobRuntime, setup_globals
+from hydra.core.singleton import Singleton
+from hydra.errors import HydraException, MissingConfigException
 from hydra.plugins.search_path_plugin import SearchPathPlugin
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, errors, open_dict
 from omegaconf.basecontainer import BaseContainer
 
 from per_dqn.config.files import CONFIG_DIR, FileSource
-from per_dqn.config.overrides import explained_hydra_errors
-from per_dqn.errors import SettingsError
+from per_dqn.config.validation import unknown_key
+from per_dqn.errors import SettingsError, missing_extra
 
-_NAME = "per-dqn"
-_PLUGINS = str(Path(__file__).with_name("plugins"))
-_SWEEPER = "hydra_plugins.per_dqn_sweeper.ListSweeper"
-_sources: ContextVar[Sequence[str]] = ContextVar("sources", default=())
+_SINGLETONS = GlobalHydra, HydraConfig, utils.JobRuntime, hydra.version.VersionBase
+_PLUGIN_EXTRAS = {"joblib": "sweep", "optuna": "sweep", "submitit": "slurm"}
 _one_at_a_time = threading.RLock()  # Hydra's state belongs to the whole process.
+_sources: list[str] = []
+_callers: list[tuple] = []
 
 
-@dataclass(frozen=True)
-class Application:
-    """`config_dir` is searched first, then `config_path`, and then our own configs."""
+class Location(NamedTuple):
+    """The config to start from, and the folders to search before ours."""
 
-    config_name: str = "train"
-    config_dir: str | None = None
-    config_path: str | None = None
+    name: str = "train"
+    sources: tuple[str, ...] = ()
 
-    @property
-    def folders(self) -> list[Path]:
-        return [Path(source.removeprefix("utf8://")) for source in self._search()]
+    @classmethod
+    def of(cls, name: str, *folders: Any) -> "Location":
+        named = [str(folder) for folder in folders if folder is not None]
+        for folder in named:
+            if "://" not in folder and not Path(folder).is_dir():
+                raise SettingsError(f"{folder} is not a folder, and so holds no configs")
+        return cls(name, tuple(f if "://" in f else f"utf8://{Path(f).resolve()}" for f in named))
 
-    def compose(self, overrides: Sequence[str]) -> DictConfig:
-        """One pass of Hydra, its own section included."""
-        with self.scope(), explained_hydra_errors():
-            hydra.initialize(config_path=None, job_name=_NAME, version_base="1.3")
-            config = hydra.compose(self.config_name, list(overrides), return_hydra_config=True)
-        if "env" not in config.hydra.runtime.choices:
-            raise SettingsError(
-                f"the config {self.config_name} does not build on the defaults; "
-                "begin it with the line: defaults: [train, _self_]"
-            )
-        return config
 
-    def main(self, task: Callable[[DictConfig], Any], arguments: Sequence[str]) -> None:
-        """Hand a command line to `hydra.main`."""
-        argv, terse = sys.argv, "HYDRA_FULL_ERROR" not in os.environ
-        sys.argv = [argv[0], *arguments]
-        os.environ.setdefault("HYDRA_FULL_ERROR", "1")  # Or Hydra would print errors, and exit.
-        quieter: Any = _WithoutPreamble(sys.stderr)
+def hydra_compose(location: Location, lines: Sequence[str], job: int = 0, cwd: str = ".") -> Any:
+    with our_hydra(location), explained_errors():
+        hydra.initialize(config_path=None, version_base="1.3")
+        config = hydra.compose(location.name, list(lines), return_hydra_config=True)
+    if "env" not in config.hydra.runtime.choices:
+        raise SettingsError(f"begin {location.name} with the line: defaults: [train, _self_]")
+    with open_dict(config.hydra) as own:  # What a launcher would fill in.
+        own.job.num, own.job.id, own.runtime.cwd, own.runtime.output_dir = job, str(job), cwd, cwd
+    return config
+
+
+@contextlib.contextmanager
+def resolving(config: DictConfig) -> Iterator[None]:
+    """Within the block, `${hydra:...}` reads this config."""
+    with our_hydra(Location()), explained_errors():
+        HydraConfig.instance().set_config(config)
+        yield
+
+
+def hydra_main(location: Location, task: Callable[..., Any], arguments: Sequence[str]) -> None:
+    """Hydra would print an error and exit, where we want the exception."""
+    with our_hydra(location), utils.env_override({"HYDRA_FULL_ERROR": "1"}):
+        argv, sys.argv = sys.argv, [sys.argv[0], *arguments]
         try:
-            with self.scope(), explained_hydra_errors(), contextlib.redirect_stderr(quieter):
-                hydra.main(None, self.config_name, version_base="1.3")(task)()
+            hydra.main(None, location.name, version_base="1.3")(task)()
         finally:
             sys.argv = argv
-            if terse:
-                os.environ.pop("HYDRA_FULL_ERROR", None)
 
-    def list_sweeper(self) -> str:
-        """The override that selects our sweeper, which is then ready for Hydra."""
-        if _PLUGINS not in sys.path:
-            sys.path.append(_PLUGINS)
-        Plugins.instance().register(pkgutil.resolve_name(_SWEEPER))
-        return f"hydra.sweeper._target_={_SWEEPER}"
 
-    @contextlib.contextmanager
-    def scope(self, config: DictConfig | None = None) -> Iterator[None]:
-        """Within the block, `${hydra:...}` reads `config`. The caller may be a Hydra app too."""
-        with _one_at_a_time:
-            outer = GlobalHydra.instance().hydra, HydraConfig.instance().cfg, JobRuntime().conf
-            resolvers, token = dict(BaseContainer._resolvers), _sources.set(self._search())
-            GlobalHydra.instance().clear()
-            JobRuntime().conf = outer[2].copy()
-            for plugin in FileSource, _OurFolders:
-                Plugins.instance().register(plugin)
-            setup_globals()
-            if not OmegaConf.has_resolver("if"):
-                OmegaConf.register_new_resolver("if", _choose)
-            if config is not None:
-                HydraConfig.instance().set_config(config)
-            try:
-                yield
-            finally:
-                GlobalHydra.instance().hydra, HydraConfig.instance().cfg, JobRuntime().conf = outer
-                BaseContainer._resolvers = resolvers
-                _sources.reset(token)
+@contextlib.contextmanager
+def our_hydra(location: Location) -> Iterator[None]:
+    sources = [*location.sources, f"utf8://{CONFIG_DIR}"]
+    with _one_at_a_time, _installed({}, dict(BaseContainer._resolvers), sources) as callers:
+        for plugin in FileSource, _OurFolders:
+            Plugins.instance().register(plugin)
+        utils.setup_globals()
+        OmegaConf.register_new_resolver("suggested", lambda value: value, replace=True)
+        _callers.append(callers)
+        try:
+            yield
+        finally:
+            _callers.pop()
 
-    def _search(self) -> list[str]:
-        sources = []
-        for flag, folder in ("--config-dir", self.config_dir), ("--config-path", self.config_path):
-            if folder is not None and folder.startswith("pkg://"):
-                sources.append(folder)
-            elif folder is not None:
-                if not Path(folder).is_dir():
-                    raise SettingsError(f"{flag} {folder} is not a folder")
-                sources.append(f"utf8://{Path(folder).resolve()}")
-        return [*sources, f"utf8://{CONFIG_DIR}"]
+
+def callers_hydra() -> contextlib.AbstractContextManager:
+    """For a job. In a launcher's worker, there is no caller."""
+    return _installed(*_callers[-1]) if _callers else _installed({}, BaseContainer._resolvers, [])
+
+
+@contextlib.contextmanager
+def _installed(*state: Any) -> Iterator[tuple]:
+    def swap(instances: dict, resolvers: dict, sources: list[str]) -> tuple:
+        found = {k: Singleton._instances.pop(k) for k in _SINGLETONS if k in Singleton._instances}
+        before = found, BaseContainer._resolvers, _sources.copy()
+        Singleton._instances.update(instances)
+        BaseContainer._resolvers, _sources[:] = resolvers, sources
+        return before
+
+    before = swap(*state)
+    try:
+        yield before
+    finally:
+        swap(*before)
 
 
 class _OurFolders(SearchPathPlugin):
     """Hydra's `--config-dir` comes last, where a user's preset could not replace ours."""
 
-    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
-        for source in reversed(_sources.get()):
-            search_path.prepend(_NAME, source)
+    def manipulate_search_path(self, search_path: Any) -> None:
+        for source in reversed(_sources):
+            search_path.prepend("per-dqn", source)
 
 
-class _WithoutPreamble:
-    """Hydra puts a line of its own before a job's error, and ours are meant to stand alone."""
-
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
-
-    def write(self, text: str) -> int:
-        return 0 if text.startswith("Error executing job with") else self._stream.write(text)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-
-def _choose(condition: Any, yes: Any, no: Any) -> Any:
-    """`${if:...}`, for users' configs."""
-    return yes if condition else no
+@contextlib.contextmanager
+def explained_errors() -> Iterator[None]:
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, option = str(error.missing_cfg_file).rpartition("/")
+        if extra := _PLUGIN_EXTRAS.get(option.partition("_")[0]):
+            raise missing_extra(extra, f"{group}={option}") from None
+        options = ", ".join(name for name in error.options or () if not name.startswith("_"))
+        way_out = f"choose from {options}" if options else "check --config-dir"
+        raise SettingsError(f"{group or 'config'}={option} is unknown; {way_out}") from None
+    except (HydraException, errors.OmegaConfBaseException) as error:
+        cause = error.__cause__
+        if isinstance(cause, errors.ConfigAttributeError | errors.ConfigKeyError):
+            raise SettingsError(unknown_key(str(cause.full_key))) from None
+        lines = [*str(error).splitlines()[:2], *str(cause or "").splitlines()[:1]]
+        raise SettingsError(" ".join(map(str.strip, lines))) from None

@@ -1,231 +1,153 @@
-"""From a user's overrides to those that Hydra needs, and from its config to settings.
+"""From overrides and keywords to settings.
 
 Which preset, family and agent apply depends on the environment, and that on the config. So a first
-pass yields the environment, and what it picks joins the overrides of the next.
+pass of Hydra yields the environment, and what that picks joins the overrides of the next.
 """
 
 import functools
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-from hydra.core.override_parser.types import OverrideType
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf
 
-from per_dqn.config import literals
-from per_dqn.config.application import Application
-from per_dqn.config.files import find_config
-from per_dqn.config.overrides import PATH_KEYS, explained_hydra_errors, parse, quoted, split_paths
-from per_dqn.config.settings import BUILT_IN_NETWORK, Pluggable, Settings
-from per_dqn.config.validation import validate, validate_wrappers
+from per_dqn import secrets
+from per_dqn.config.application import Location, hydra_compose, resolving
+from per_dqn.config.literals import decode, encode
+from per_dqn.config.overrides import PATH_KEYS, absolute, literal, parse, public, typed_values
+from per_dqn.config.settings import Settings, flatten
+from per_dqn.config.validation import check_new, merged, validate
 from per_dqn.errors import SettingsError
 
-_GROUPS = "env", "agent", "network", "replay"
-_NO_PRESET = "no_preset"
-# While its key is on, `GROUP/when/CASE.yaml` and `GROUP/when/OPTION-CASE.yaml` apply.
-_CASES = {
-    "noisy": "agent.noisy",
-    "categorical": "agent.categorical",
-    "clipped": "preprocess.clip_rewards",
-    "hindsight": "hindsight",
-    "apex": "under_apex",
-}
+_OF_THE_ENV = "env_factory", "env_kwargs", "wrappers", "seed", "atari", "preprocess"
+_ENV_CALL = re.compile(r"(?<!\\)\$\{(?=oc\.(env|decode):)")
+_ODD_PART = re.compile(r"\.[^.]*[^\w.]", re.ASCII)  # Of a key, for Hydra's grammar.
 
 
-class Traits(NamedTuple):
-    name: str  # With its module, if it has one.
-    family: str | None
-    actions: str
-    factory: str | None = None
-
-
-class Probe(Protocol):
-    def preset(self, name: str) -> str | None: ...
-    def traits(
-        self, name: str, kwargs: Mapping[str, Any], wrappers: Sequence[Pluggable]
-    ) -> Traits: ...
-
-
-@dataclass(frozen=True)
-class Plan:
-    """One job. Hydra composes `overrides`, and `fixed` holds what no override can say."""
-
-    overrides: list[str]
-    fixed: dict[str, Any]
-    paths: dict[str, str]
-
-    def read(self, config: DictConfig, hydra: Any) -> tuple[Settings, dict[str, str]]:
-        """The settings, and the folders `run_dir` and `resume` if they are named."""
-        config.env = self.fixed["env"]
-        with explained_hydra_errors():
-            values = {str(key): _plain(config, str(key)) for key in config if key != "hydra"}
-            paths = {} if hydra.run.dir == "." else {"run_dir": str(hydra.run.dir)}
-        for key in "tuned_for", "under_apex":  # They steer the presets, and are no settings.
-            values.pop(key, None)
-        paths |= {key: str(path) for key in PATH_KEYS if (path := values.pop(key, None))}
-        paths |= self.paths
-        if "init_from" in paths:
-            values["init_from"] = os.path.abspath(os.path.expanduser(paths.pop("init_from")))
-        _settle_dueling(values, hydra.runtime.choices.get("family"))
-        return validate(_with_fixed(values, self.fixed)), paths
-
-
-class Composed(NamedTuple):
-    plan: Plan
+class Composition(NamedTuple):
     settings: Settings
-    paths: dict[str, str]
-    subdir: str  # `hydra.sweep.subdir`
+    paths: dict[str, str]  # `run_dir`, `resume` and a sweep's `subdir`, where they are named.
+    overrides: list[str]  # For `hydra.main`, which may write them down, and so free of secrets.
 
 
-@dataclass(frozen=True)
-class Composer:
-    """`fixed` holds `env_kwargs` and `wrappers` that came from Python, and bypass the grammar."""
+def compose(
+    overrides: Sequence[str], keywords: dict[str, Any], location: Location, probe: Any, job: int = 0
+) -> Composition:
+    """`keywords` are merged last, as values. `probe` is the module that looks at environments."""
+    here, typed = os.getcwd(), flatten(typed_values(overrides)) | flatten(keywords)
+    lines = [str(parse(line).input_line) for line in overrides]
+    if location.name != "train":
+        hydra_compose(location, [])  # Its own faults come first, or Hydra would blame an override.
+    config_of = functools.cache(lambda *picks: hydra_compose(location, [*lines, *picks], job, here))
 
-    probe: Probe
-    app: Application = field(default_factory=Application)
-    under_apex: bool = False
-    fixed: Mapping[str, Any] = field(default_factory=dict)
+    def read(picks: list[str], *keys: str) -> dict[str, Any]:
+        return _values(config_of(*picks), keywords, keys)
 
-    def settings(self, overrides: Sequence[str]) -> Settings:
-        return self.compose(overrides).settings
+    name = str(typed["env"] if "env" in typed else read([], "env")["env"])
+    picks, name, family, actions = _picks(name, config_of().hydra.runtime.choices, read, probe)
+    keywords, config = keywords | {"env": name}, config_of(*picks)
+    values, unresolved = read(picks), flatten(merged(OmegaConf.to_container(config), keywords))
+    suggested = {key for key, value in unresolved.items() if "${suggested:" in str(value)}
+    paths = _take_paths(values, config, here)
+    _settle_agent(values["agent"], typed, suggested)
+    del values["presets"], values["tuned_for"]
+    settings = validate(values, family=family, suggested=suggested)
+    check_new(settings)
 
-    def compose(self, overrides: Sequence[str], job_number: int = 0) -> Composed:
-        @functools.cache
-        def config_of(*lines: str) -> DictConfig:
-            config = self.app.compose([*lines, *["++under_apex=true"] * self.under_apex])
-            with open_dict(config.hydra):  # What a launcher would fill in.
-                config.hydra.job.num, config.hydra.job.id = job_number, str(job_number)
-                config.hydra.runtime.output_dir = os.getcwd()
-            return config
-
-        rest, paths = split_paths(overrides)
-        given = _single_values(rest)
-        lines, traits = self._picks(given, config_of)
-        lines += self._cases(config_of(*lines))
-        config = config_of(*lines)
-        self._check(config, given, traits)
-        fixed = {**self.fixed, "env": traits.name}
-        if traits.factory:
-            fixed["env_factory"] = traits.factory
-        plan = Plan(lines, fixed, paths)
-        with self.app.scope(config):
-            settings, paths = plan.read(config, config.hydra)
-            with explained_hydra_errors():
-                return Composed(plan, settings, paths, str(config.hydra.sweep.subdir))
-
-    def _picks(
-        self, given: list[str], config_of: Callable[..., DictConfig]
-    ) -> tuple[list[str], Traits]:
-        if self.app.config_name != "train":
-            config_of()  # Its own faults come first, or Hydra would blame an override.
-
-        def draft(*env: str) -> DictConfig:
-            """Each pass takes a while, so this is the last one wherever it can be."""
-            try:
-                return config_of(*given, *env)
-            except SettingsError:  # Which keys an agent has depends on the agent, not chosen yet.
-                return config_of(*(x for x in given if not re.match(r"\W*agent\.", x)), *env)
-
-        typed = [str(each.value()) for each in parse(given) if each.key_or_group == "env"]
-        name = typed[-1] if typed else _env_in(draft())
-        preset = self.probe.preset(name) or _NO_PRESET
-        chosen = name if typed else draft().hydra.runtime.choices.env
-        env = [] if preset == chosen else [f"env={quoted(preset)}"]
-        config = draft(*env)  # The preset may hold env_kwargs.
-        choices = config.hydra.runtime.choices
-        if choices.get("family") is not None:
-            raise SettingsError("family follows from the environment, and can't be set")
-        with self.app.scope(config), explained_hydra_errors():
-            values = {
-                key: _plain(config, key) for key in ("env_kwargs", "wrappers") if key in config
-            }
-        values = _with_fixed(values, self.fixed)
-        traits = self.probe.traits(name, values["env_kwargs"], validate_wrappers(values))
-
-        picks = [f"family={traits.family}"] if traits.family else []
-        if choices.get("agent") == "auto" and traits.actions == "continuous":
-            picks.append("agent=sac")
-        if config.get("tuned_for") not in (None, traits.actions):
-            env = [f"env={_NO_PRESET}"]
-        return [*given, *picks, *env], traits
-
-    def _cases(self, config: DictConfig) -> list[str]:
-        with self.app.scope(config), explained_hydra_errors():
-            cases = [case for case, key in _CASES.items() if OmegaConf.select(config, key)]
-        lines, choices = [], config.hydra.runtime.choices
-        for group in "family", "env", "replay":
-            folders, option = self.app.folders, choices.get(group)
-            found = [case for case in cases if _first_with(folders, f"{group}/when/{case}")]
-            # A user's file replaces ours together with its cases.
-            folders = folders[: _first_with(folders, f"{group}/{option}") or None]
-            own = (f"{option}-{case}" for case in cases)
-            found += [name for name in own if _first_with(folders, f"{group}/when/{name}")]
-            if found and f"{group}/when" in choices:
-                lines.append(f"{group}/when=[{','.join(map(quoted, found))}]")
-        return lines
-
-    def _check(self, config: DictConfig, given: list[str], traits: Traits) -> None:
-        agent, discrete = config.get("agent"), traits.actions == "discrete"
-        if isinstance(agent, DictConfig) and (agent.get("kind") == "dqn") != discrete:
-            fitting = "dqn or rainbow" if discrete else "sac, td3 or ddpg"
-            raise SettingsError(
-                f"agent={agent.get('name')} can't serve the action space of {traits.name}, which "
-                f"is {traits.actions}; use agent={fitting}"
-            )
-        for line in given:
-            if line.startswith("atari.") and traits.family != "atari":
-                raise SettingsError(f"{line} applies to Atari's screens only, not to {traits.name}")
-        if config.get("under_apex") and not self.under_apex:
-            raise SettingsError("under_apex can't be set; start scripts/apex.py with torchrun")
+    if settings.agent.actions != actions:
+        fitting = "dqn or rainbow" if actions == "discrete" else "sac, td3 or ddpg"
+        raise SettingsError(
+            f"agent={settings.agent.name} can't serve the action space of {name}, which is "
+            f"{actions}; use agent={fitting}"
+        )
+    for key in typed:
+        if key.startswith("atari.") and family != "atari":
+            raise SettingsError(f"{key} applies to Atari's screens only, not to {name}")
+    return Composition(settings, paths, [*public(lines), *picks, *_covers(settings)])
 
 
-def _env_in(config: DictConfig) -> str:
-    """A config names its environment by a key, or by a choice of preset."""
-    follows_choice = OmegaConf.is_interpolation(config, "env")
-    return str(config.hydra.runtime.choices.env if follows_choice else config.env)
+def _picks(name: str, chosen: Any, read: Callable, probe: Any) -> tuple[list[str], str, Any, str]:
+    """The overrides that the environment calls for, and its name, family and kind of action."""
+    draft = read([], "env_factory", "presets")
+    presets = draft["presets"]
+    preset = probe.preset(name) if presets and not draft["env_factory"] else "no_preset"
+    picks = [] if preset == chosen.env else [f"env={literal(preset)}"]
+    name, family, actions = probe.traits(validate(read(picks, *_OF_THE_ENV) | {"env": name}))
+    if read(picks, "tuned_for")["tuned_for"] not in (None, actions):
+        picks = ["env=no_preset"]
+    if chosen.agent == "auto" and actions == "continuous":
+        picks.append("agent=sac")
+    if family and (presets or family == "atari"):
+        picks.append(f"family={family if presets else '_screens'}")
+    draft = read(picks, "agent", "hindsight")
+    switches = draft["agent"] | {"hindsight": draft["hindsight"]}
+    cases = [case for case in ("noisy", "categorical", "hindsight") if switches.get(case)]
+    cases += [f"{family}-{case}" for case in cases if family and presets]
+    return picks + [f"family/when=[{','.join(cases)}]"] * bool(cases), name, family, actions
 
 
-def _first_with(folders: Sequence[Path], name: str) -> int:
-    """The place of the first folder that has this config, counted from 1, or else 0."""
-    return next((i for i, folder in enumerate(folders, 1) if find_config(folder, name)), 0)
+def _values(config: DictConfig, keywords: dict[str, Any], keys: Sequence[str]) -> dict[str, Any]:
+    """Those under `keys`, or all. Interpolations see the keywords, and never change them."""
+
+    def with_references(name: str, value: Any, anywhere: bool = True) -> Any:
+        stays = secrets.has_references(value) and (anywhere or secrets.names_secret(name))
+        return _ENV_CALL.sub(r"\\${", value) if stays else value
+
+    def inert(_: str, value: Any) -> Any:
+        plain = type(value) is str and "${" not in value and value != "???"
+        return value if plain or isinstance(value, int | float) else None
+
+    raw: Any = OmegaConf.to_container(config)
+    del raw["hydra"]
+    raw = secrets.map_leaves(functools.partial(with_references, anywhere=False), raw)
+    for section in raw, raw["eval"]:
+        for key in section.keys() & {"env_kwargs", "wrappers", "callbacks"}:
+            section[key] = secrets.map_leaves(with_references, section[key])
+    tree = merged(raw, secrets.map_leaves(inert, keywords))
+    with resolving(config):
+        wanted = OmegaConf.create(tree | {"wanted": {key: f"${{{key}}}" for key in keys or tree}})
+        values: Any = OmegaConf.to_container(wanted.wanted, resolve=True, throw_on_missing=True)
+    for section in values, values.get("eval", {}):
+        for key in section.keys() & {"env_kwargs"}:
+            section[key] = encode(key, section[key], references=True)
+    return merged(values, {key: keywords[key] for key in keywords if key in values})
 
 
-def _settle_dueling(values: dict[str, Any], family: str | None) -> None:
-    """No config can hold this default: it would reach actor-critics, or override a user's file."""
-    network, agent = values.get("network"), values.get("agent")
-    if isinstance(network, dict) and isinstance(agent, dict) and network.get("dueling", 0) is None:
-        built_in = network.get("_target_") == BUILT_IN_NETWORK
-        network["dueling"] = built_in and agent.get("kind") == "dqn" and family in (None, "tabular")
+def _take_paths(values: dict[str, Any], config: DictConfig, here: str) -> dict[str, str]:
+    config.env = values["env"]
+    with resolving(config):
+        folders = str(config.hydra.run.dir), str(config.hydra.sweep.subdir)
+    run_dir, subdir = (secrets.scrub(folder).replace(secrets.HIDDEN, "") for folder in folders)
+    paths = {} if run_dir == "." else {"run_dir": run_dir}
+    paths |= {key: str(decode(path, key)) for key in PATH_KEYS if (path := values.pop(key, None))}
+    paths = {key: absolute(path, here) for key, path in paths.items()}
+    values["init_from"] = paths.pop("init_from", None)
+    if values["demos"] and os.path.exists(absolute(str(values["demos"]), here)):
+        values["demos"] = absolute(str(values["demos"]), here)
+    return paths | {"subdir": subdir}
 
 
-def _with_fixed(values: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, Any]:
-    kwargs = values.get("env_kwargs")
-    if not isinstance(kwargs, dict):
-        raise SettingsError("env_kwargs takes names: +env_kwargs.NAME=VALUE")
-    kwargs = literals.encode("env_kwargs", kwargs, True) | fixed.get("env_kwargs", {})
-    return {**values, **fixed, "env_kwargs": kwargs}
+def _settle_agent(agent: dict[str, Any], typed: dict[str, Any], suggested: set[str]) -> None:
+    """In the choice of a target rule, what is typed beats a file, and that beats a suggestion."""
+    agent.pop("fitted", None)
+    for key in "gamma", "n_step", "double":
+        if f"agent.{key}" in suggested:
+            del agent[key]
+    if "agent.munchausen" in suggested:
+        other = "double" in agent or agent.get("target_rule") or agent.get("categorical")
+        agent["munchausen"] &= not other
+    chosen = {k.split(".")[1] for k in typed if k.startswith("agent.") and typed[k]}
+    if "agent.double" in typed or chosen & {"munchausen", "target_rule"}:
+        off = {"munchausen": False, "target_rule": None}
+        agent.update({key: off[key] for key in off.keys() & agent.keys() - chosen})
 
 
-def _single_values(overrides: Sequence[str]) -> list[str]:
-    parsed = parse(overrides)
-    for override in parsed:
-        if override.is_sweep_override():
-            raise SettingsError(
-                f"{override.input_line} lists several values: add -m to sweep over them, "
-                "or write a decimal point, or [a,b] for a list"
-            )
-        if override.key_or_group in _GROUPS and not (
-            override.type == OverrideType.CHANGE and isinstance(override.value(), str)
-        ):
-            raise SettingsError(f"{override.input_line}: write {override.key_or_group}=NAME")
-    return [str(override.input_line) for override in parsed]
-
-
-def _plain(config: DictConfig, key: str) -> Any:
-    value = config[key]
-    if not OmegaConf.is_config(value):
-        return value
-    return OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+def _covers(settings: Settings) -> list[str]:
+    """Overrides that keep Hydra from writing a config file's secrets, or looking any up."""
+    real = flatten(settings.as_dict(secrets=True))
+    return [
+        f"++{_ODD_PART.split(key)[0]}={literal(str(safe))}"
+        for key, safe in settings.by_key().items()
+        if safe != real[key] or secrets.has_references(safe)
+    ]

@@ -1,37 +1,26 @@
-"""Config files as people save them, for Hydra to read."""
+"""Config files as people save and type them, for Hydra to read."""
 
 import functools
+import re
 from pathlib import Path
 from typing import Any
 
 import yaml
 from hydra.core.object_type import ObjectType
-from hydra.plugins.config_source import ConfigLoadError, ConfigResult, ConfigSource
+from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 
+from per_dqn.config import settings
 from per_dqn.config.limits import check_yaml
+from per_dqn.config.validation import GROUPS, nested
 from per_dqn.errors import SettingsError
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the configs inside the package, and a clone beside it.
-CONFIG_DIR = (
-    _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-)
+CONFIG_DIR = (_PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent) / "configs"
 _SUFFIXES = ".yaml", ".yml"
-
-
-def find_config(folder: Path, name: str) -> Path | None:
-    """`name` as `.yaml` or `.yml`, in either case."""
-    path = folder / name
-    stem = path.stem if path.suffix.lower() in _SUFFIXES else path.name
-    try:
-        files = [file for file in path.parent.iterdir() if file.stem == stem]
-    except OSError:
-        return None
-    files = sorted(file for file in files if file.suffix.lower() in _SUFFIXES and file.is_file())
-    if len(files) > 1:
-        raise SettingsError(f"both {files[0]} and {files[1].name} are there; keep one")
-    return next(iter(files), None)
+# YAML reads these as switches, or in base 8 or 60, and the command line does not.
+_AMBIGUOUS = re.compile(r"(?i:yes|no|on|off)|[-+]?(0[0-7_]+|[1-9][\d_]*(:[0-5]?\d)+(\.\d*)?)")
 
 
 class FileSource(ConfigSource):
@@ -42,18 +31,25 @@ class FileSource(ConfigSource):
         return "utf8"
 
     def load_config(self, config_path: str) -> ConfigResult:
-        path = find_config(Path(self.path), config_path)
-        if path is None:
-            raise ConfigLoadError(f"Config not found: {Path(self.path, config_path)}")
+        path, *others = self._files(config_path)
+        if others:
+            raise SettingsError(f"both {path} and {others[0].name} are there; keep one")
+        group = config_path.rpartition("/")[0]
+        name = Path(group, path.stem).as_posix()
         try:
             text = path.read_text(encoding="utf-8-sig")
-            config = OmegaConf.create(_parsed(text, path))
+            values = _parsed(text, path, group)
         except UnicodeError:
             raise SettingsError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-        except (yaml.YAMLError, AssertionError) as error:
-            reason = " ".join(str(error).split())
-            raise SettingsError(f"{path} is not valid YAML: {reason}") from None
-        return ConfigResult(self.provider, self.full_path(), config, self._get_header_dict(text))
+        except yaml.YAMLError as error:
+            raise SettingsError(f"{path} is not YAML: {' '.join(str(error).split())}") from None
+        config: Any = OmegaConf.merge(_defaults(name), values)
+        for key, field in settings.Settings.model_fields.items():
+            if name == "train" and isinstance(field.default, dict | settings.Section):
+                OmegaConf.set_struct(config[key], False)  # Validation knows better what may be new.
+        header = self._get_header_dict(text)
+        header["package"] = header["package"] or ("_global_" if group == "env" else None)
+        return ConfigResult(self.provider, self.full_path(), config, header)
 
     def available(self) -> bool:
         return self.is_group("")
@@ -62,20 +58,54 @@ class FileSource(ConfigSource):
         return Path(self.path, config_path).is_dir()
 
     def is_config(self, config_path: str) -> bool:
-        return find_config(Path(self.path), config_path) is not None
+        return bool(self._files(config_path))
+
+    def _files(self, name: str) -> list[Path]:
+        path = Path(self.path, name)
+        stem = path.stem if path.suffix.lower() in _SUFFIXES else path.name
+        files = (file for file in path.parent.glob("*") if file.stem == stem)
+        return sorted(file for file in files if file.suffix.lower() in _SUFFIXES)
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
-        names = set()
-        for path in Path(self.path, config_path).iterdir():
-            if path.is_dir() and results_filter != ObjectType.CONFIG:
-                names.add(path.name)
-            elif path.suffix.lower() in _SUFFIXES and results_filter != ObjectType.GROUP:
-                names.add(path.stem)
-        return sorted(names - {"__pycache__"})
+        paths = list(Path(self.path, config_path).glob("[!_]*"))
+        groups = {p.name for p in paths if p.is_dir() and results_filter != ObjectType.CONFIG}
+        configs = {path.stem for path in paths if path.suffix.lower() in _SUFFIXES}
+        return sorted(groups if results_filter == ObjectType.GROUP else groups | configs)
 
 
-@functools.lru_cache(maxsize=256)
-def _parsed(text: str, path: Path) -> Any:
-    """A run composes its config several times, and a sweep does so for each job."""
-    check_yaml(text, path)
-    return OmegaConf.to_container(OmegaConf.create(text))
+@functools.lru_cache(maxsize=256)  # A run composes several times, and a sweep for each job.
+def _parsed(text: str, path: Path, group: str) -> dict[str, Any]:
+    for scalar in check_yaml(text, path):
+        if scalar.implicit[0] and _AMBIGUOUS.fullmatch(scalar.value):
+            raise SettingsError(
+                f"{path}, line {scalar.start_mark.line + 1}: YAML would misread {scalar.value}; "
+                f"write '{scalar.value}' for text, or else true, false or a plain number"
+            )
+    if not isinstance(yaml.compose(text), yaml.MappingNode | None):
+        raise SettingsError(f"{path} must hold lines of KEY: VALUE, with a space after the colon")
+    values = nested(OmegaConf.to_container(OmegaConf.create(text)))
+    for key in GROUPS:
+        if isinstance(values.get(key), str):
+            choice = f"[train, override {key}: {values[key]}, _self_]"
+            raise SettingsError(f"{path}: to choose the {key}, write defaults: {choice}")
+    bases = [entry for entry in values.get("defaults") or () if isinstance(entry, str)]
+    if not group and bases[:1] == ["_self_"] and bases[1:]:
+        raise SettingsError(f"{path}: put _self_ last in defaults, or {bases[1]} overrides it")
+    return values
+
+
+@functools.cache
+def _defaults(name: str) -> dict[str, Any]:
+    """What the typed settings give a config, beneath its own lines."""
+    if name == "train":
+        values = settings.Settings().as_dict() | {"agent": {}, "network": {}}
+        values["train"]["learning_starts"] = f"${{suggested:{values['train']['learning_starts']}}}"
+        return values
+    for agent in settings.DQNSettings(), settings.TD3Settings(), settings.SACSettings():
+        if name == f"agent/{agent.name}":
+            values = agent.model_dump(exclude={"fitted"})
+            loose = values.keys() & {*agent.fitted, "double"}
+            return values | {key: f"${{suggested:{values[key]}}}" for key in loose}
+    if name == "agent/_actor_critic":
+        return settings.AgentSettings.other_defaults
+    return settings.NetworkSettings().model_dump() if name == "network/default" else {}

@@ -1,43 +1,78 @@
-"""Hydra's grammar and errors, made to take what users really write."""
+"""Hydra's grammar, made to take what users really write."""
 
-import contextlib
 import itertools
 import math
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString, RangeSweep
-from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from omegaconf.errors import OmegaConfBaseException
+from hydra.errors import HydraException
 
-from per_dqn.config.limits import DEEPEST, too_deep
-from per_dqn.config.validation import unknown_key
-from per_dqn.errors import SettingsError, missing_extra
+from per_dqn.config.limits import DEEPEST
+from per_dqn.config.validation import GROUPS
+from per_dqn.errors import SettingsError
+from per_dqn.secrets import hidden
 
 PATH_KEYS = "run_dir", "resume", "init_from"
 MOST_JOBS = 10_000
+_PARSER = OverridesParser.create()
 _NESTING = dict.fromkeys("[{(", 1) | dict.fromkeys("]})", -1)
-_PLUGIN_EXTRAS = {"joblib": "sweep", "optuna": "sweep", "submitit": "slurm"}
+# Quoted text, or what lies between the signs of the grammar. Within braces, a colon is one too.
+_WORD = r"""'(?:\\.|[^'])*'|"(?:\\.|[^"])*"|(?:\$\{[^}]*\}|\\.|[^][{}(),'"%s])+"""
 
 
-def parse(overrides: Sequence[str]) -> list[Override]:
-    """Hydra's grammar, but text that it would need quotes for is taken as it stands."""
-    parser, parsed = OverridesParser.create(), []
-    for line in overrides:
-        key, equals, value = line.partition("=")
-        if max(itertools.accumulate(_NESTING.get(sign, 0) for sign in value), default=0) > DEEPEST:
-            raise too_deep(key)
-        try:
-            parsed += parser.parse_overrides([line])
-        except OverrideParseException:
-            if not equals or not re.fullmatch(r"[+~]*[\w./@]+", key, re.ASCII) or value.isascii():
-                raise SettingsError(
-                    f"can't read {line!r}: write KEY=VALUE, with unusual text in quotes"
-                ) from None
-            parsed += parser.parse_overrides([f"{key}={quoted(value)}"])
-    return parsed
+def parse(line: str) -> Override:
+    """Hydra takes only ASCII without quotes, so other words get them here."""
+    key, equals, value = line.partition("=")
+    if max(itertools.accumulate(_NESTING.get(sign, 0) for sign in value), default=0) > DEEPEST:
+        raise SettingsError(f"{key} is nested more than {DEEPEST} deep")
+
+    def in_quotes(word: re.Match[str]) -> str:
+        bare = re.sub(r"\\([][\\(){}:=, ])", r"\1", word[0].strip(" "))
+        return word[0] if word[0].isascii() or word[0][0] in "'\"" else quoted(bare)
+
+    words = _WORD % (":" if re.search(r"(?<!\$)\{", value) else "")
+    try:
+        return _PARSER.parse_overrides([key + equals + re.sub(words, in_quotes, value)])[0]
+    except HydraException:
+        raise SettingsError(
+            f"can't read {key + equals}{hidden(value, key)}: write KEY=VALUE, with unusual text in "
+            "quotes that the shell leaves alone, as in \"KEY='a (b)'\" or \"KEY=['a','b']\""
+        ) from None
+
+
+def typed_values(overrides: Sequence[str]) -> dict[str, Any]:
+    """By dotted key."""
+    values = {}
+    for override in map(parse, overrides):
+        if override.is_sweep_override():
+            raise SettingsError(
+                f"{override.key_or_group} is given several values: add -m to sweep over them, "
+                "or write a decimal point, or [a,b] for a list"
+            )
+        key, value = override.key_or_group, override.value()
+        if key in ("env", *GROUPS) and not (override.type.name == "CHANGE" and type(value) is str):
+            raise SettingsError(f"write {key}=NAME")
+        if key.startswith("family"):
+            raise SettingsError("family follows from the environment, and can't be set")
+        values[key] = value
+    return values
+
+
+def public(overrides: Sequence[str]) -> list[str]:
+    """Those that hold no secret, and so may be written or printed. Hydra needs all of its own."""
+
+    def is_safe(line: str) -> bool:
+        override = parse(line)
+        value = override.value()
+        value = [getattr(v, "text", v) for v in value.list] if override.is_choice_sweep() else value
+        return hidden(value, override.key_or_group) == value
+
+    checked = split_paths(split_hydra(overrides)[0])[0]
+    return [line for line in overrides if line not in checked or is_safe(line)]
 
 
 def split_paths(overrides: Sequence[str]) -> tuple[list[str], dict[str, str]]:
@@ -51,8 +86,13 @@ def split_paths(overrides: Sequence[str]) -> tuple[list[str], dict[str, str]]:
             raise SettingsError(f"{key}= is empty; name a folder")
         elif value != "null":
             in_quotes = len(value) > 2 and value[0] == value[-1] and value[0] in "'\""
-            paths[key.lstrip("+")] = value[1:-1] if in_quotes else value
+            paths[key.lstrip("+")] = absolute(value[1:-1] if in_quotes else value)
     return rest, paths
+
+
+def absolute(path: Any, start: str = ".") -> str:
+    """At once, since an environment may change the current folder."""
+    return os.path.abspath(os.path.join(start, os.path.expanduser(path)))
 
 
 def quoted(text: str) -> str:
@@ -61,7 +101,7 @@ def quoted(text: str) -> str:
 
 def literal(text: str) -> str:
     """Text as an override's value, with nothing in it interpolated."""
-    return quoted(text.replace("${", "\\${"))
+    return quoted(re.sub(r"(\\*)\$\{", r"\1\1\\${", text))
 
 
 def split_hydra(overrides: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -73,20 +113,17 @@ def split_hydra(overrides: Sequence[str]) -> tuple[list[str], list[str]]:
 def grid(overrides: Sequence[str]) -> list[list[str]]:
     """Every combination of the swept values. The last override varies fastest."""
     axes: dict[str, list[str]] = {}
-    for override in parse(overrides):
-        key = override.get_key_element()
-        if not override.is_sweep_override():
-            axes[key] = [str(override.input_line)]
-        elif override.is_discrete_sweep():
-            span: Any = override.value()
-            if isinstance(span, RangeSweep) and span.step:  # Shuffling would list it all.
-                check_job_count((float(span.stop or 0) - float(span.start or 0)) / span.step)
+    for line in overrides:
+        override = parse(line)
+        key, span = override.get_key_element(), override.value()
+        if override.is_interval_sweep():
+            raise SettingsError(f"{line} needs a sweeper that searches, such as optuna")
+        if isinstance(span, RangeSweep) and span.step:  # Shuffling would list it all.
+            check_job_count((float(span.stop or 0) - float(span.start or 0)) / span.step)
+        axes[key] = [line]
+        if override.is_sweep_override():
             values = itertools.islice(override.sweep_string_iterator(), MOST_JOBS + 1)
             axes[key] = [f"{key}={value}" for value in values]
-        else:
-            raise SettingsError(
-                f"{override.input_line} needs a sweeper that searches, such as optuna"
-            )
     check_job_count(math.prod(map(len, axes.values())))
     return [list(combination) for combination in itertools.product(*axes.values())]
 
@@ -100,23 +137,3 @@ def varying(combinations: Sequence[Sequence[str]]) -> list[list[str]]:
     """Of each combination, the overrides that not all have."""
     common = set.intersection(*map(set, combinations))
     return [[line for line in lines if line not in common] for lines in combinations]
-
-
-@contextlib.contextmanager
-def explained_hydra_errors() -> Iterator[None]:
-    try:
-        yield
-    except MissingConfigException as error:
-        group, _, option = str(error.missing_cfg_file).rpartition("/")
-        for plugin, extra in _PLUGIN_EXTRAS.items():
-            if option.startswith(plugin):
-                raise missing_extra(extra, f"{group}={option}") from None
-        if not error.options:
-            raise SettingsError(str(error).splitlines()[0] + " Check --config-dir.") from None
-        options = ", ".join(name for name in error.options if not name.startswith("_"))
-        raise SettingsError(f"{group}={option} is unknown; choose from {options}") from None
-    except (HydraException, OmegaConfBaseException) as error:
-        key = re.match(r"Could not override '([^']+)'\.\s+To append", str(error))
-        cause = f" ({str(error.__cause__).splitlines()[0]})" if error.__cause__ else ""
-        message = unknown_key(key[1]) if key else " ".join(str(error).split("\n")[:2]) + cause
-        raise SettingsError(message) from None

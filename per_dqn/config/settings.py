@@ -188,6 +188,7 @@ class NetworkSettings(Pluggable):
     target: Target = _is(BUILT_IN_NETWORK, "an nn.Module(input_shape, outputs)", alias="_target_")
     hidden: list[Count] = _is([128, 128], "widths of the hidden layers")
     dueling: StrictBool | None = _is(None, "value and advantage streams; null: DQN without images")
+    activation: Literal["relu", "silu"] = _is("relu", "of the hidden linear layers: relu or silu")
     layer_norm: StrictBool = _is(False, "LayerNorm in the hidden layers")
     conv: list[tuple[Count, Count, Count]] | None = _is(None, "[[channels,kernel,stride],...]")
 
@@ -201,7 +202,7 @@ class ReplaySettings(Pluggable):
     uniform_mix: Share = _is(0.0, "share of draws that are uniform")
     recent_mix: Share = _is(0.0, "share of draws that favour recent transitions")
     update_every: Count = _is(1, "write priorities back in one batch every this many updates")
-    provenance: StrictBool = _is(True, "store each transition's step and episode, for load_replay")
+    provenance: StrictBool = _is(True, "keep steps, episodes and draws for load_replay")
     fields: list[Part] = _is([], "classes that each store one more thing per transition")
     stages: list[Part] = _is([], "classes between the collector and the buffer")
     eps: NonNegative = _is(None, "added to each priority (proportional, rank, reaper)")
@@ -219,8 +220,6 @@ class PreprocessSettings(Section):
     frame_stack: Count = _is(1, "observations stacked into one")
     clip_rewards: StrictBool = _is(False, "clip rewards to [-1, 1], for learning only")
     image: StrictBool | dict[str, JsonValue] | None = _is(None, "true, false or {PART:true,...}")
-    scale_by_bounds: StrictBool = False
-    nested_images: StrictBool = True
 
 
 class NormalizeSettings(Section):
@@ -283,7 +282,7 @@ class Settings(Section, validate_default=True):
     env_kwargs: dict[str, JsonValue] = _is({}, "passed to the environment: env_kwargs.NAME=VALUE")
     env_factory: Target | None = None  # The callable that `train(env=...)` was given.
     wrappers: list[Part] = _is([], "wrap the environment: [{_target_:NAME,...},...]")
-    action_mask: StrictBool | None = _is(False, "take only legal actions; null: if they are marked")
+    action_mask: StrictBool | None = _is(None, "take only legal actions; null: if they are marked")
     memory: StrictBool = _is(False, "act on the whole episode so far")
     explore: Literal["epsilon", "deep"] = _is("epsilon", "or deep, where rewards are hard to find")
     hindsight: Whole = _is(0, "goal environments: copies of each step, aimed at later goals")
@@ -299,7 +298,7 @@ class Settings(Section, validate_default=True):
     beta: Share = _is(0.4, "how much of the sampling bias the weights undo, at the start")
     beta_end: Share = _is(1.0, "the same at the end; beta rises linearly")
     device: str = _is("auto", "cpu, cuda, cuda:N or mps", pattern=_DEVICES)
-    backend: Literal["auto", "torch", "fused"] = _is("auto", "torch (autograd) or fused (compiled)")
+    backend: Literal["auto", "torch", "fused"] = _is("auto", "torch, or fused (compiled for CPUs)")
     threads: Count | None = _is(None, "CPU threads; null: all cores for large networks, else 1")
     agent: DQNSettings | TD3Settings | SACSettings = Field(DQNSettings(), discriminator="kind")
     network: NetworkSettings = NetworkSettings()
@@ -319,16 +318,39 @@ class Settings(Section, validate_default=True):
     def _defaults_that_follow(cls, section: Any, info: pydantic.ValidationInfo) -> Any:
         """The context may name the environment's `family`, and keys that were only `suggested`."""
         agent, context = info.data.get("agent", DQNSettings()), info.context or {}
-        stated = section.model_fields_set - context.get("suggested", {}).get(info.field_name, set())
         changes = agent.other_defaults.get(info.field_name, {}).copy()
         if info.field_name == "train":
             horizon = section.horizon or info.data.get("steps", 0)
             changes["learning_starts"] = min(section.learning_starts, horizon // 2)
-        changes = {key: value for key, value in changes.items() if key not in stated}
+        for key in changes.keys() & section.model_fields_set:
+            if f"{info.field_name}.{key}" not in context.get("suggested", ()):
+                del changes[key]
         if info.field_name == "network" and section.dueling is None:
             fits = section.target == BUILT_IN_NETWORK and agent.actions == "discrete"
             changes["dueling"] = fits and context.get("family") in (None, "tabular")
         return section.model_copy(update=changes)
+
+    @model_validator(mode="after")
+    def _keys_that_conflict(self) -> "Settings":
+        agent, workers = self.agent, self.env_workers
+        switches = self.network.dueling, self.action_mask, self.memory, self.explore == "deep"
+        keys = "network.dueling", "action_mask", "memory", "explore=deep"
+        for key, on in zip(keys, switches, strict=True):
+            if on and agent.actions != "discrete":
+                raise ValueError(f"{key} is for DQN and Rainbow, not for {agent.name}")
+        if agent.support and agent.support[0] >= agent.support[1]:
+            raise ValueError("agent.v_min ({}) must be below v_max ({})".format(*agent.support))
+        if agent.rule == "munchausen" and agent.target_rule:  # type: ignore[union-attr]
+            raise ValueError("agent.munchausen is a target rule, and so is target_rule; choose one")
+        if self.hindsight and self.preprocess.frame_stack > 1:
+            raise ValueError("hindsight can't relabel a stack; set preprocess.frame_stack=1")
+        if self.hindsight and self.replay.name == "reaper":
+            raise ValueError("replay=reaper needs whole episodes, and hindsight's copies form none")
+        if self.replay.uniform_mix + self.replay.recent_mix > 1:
+            raise ValueError("replay.uniform_mix and replay.recent_mix must add up to 1 at most")
+        if workers > self.num_envs:
+            raise ValueError(f"env_workers needs as many environments; add num_envs={workers}")
+        return self
 
     @property
     def scales_values(self) -> bool:

@@ -1,65 +1,111 @@
 """From plain values to settings, or to one line on what is wrong with them."""
 
 import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, get_args
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
-from per_dqn.config.settings import Part, Pluggable, Section, Settings, flatten
+from per_dqn.config.settings import AgentSettings, Section, Settings, flatten
 from per_dqn.errors import SettingsError
+from per_dqn.secrets import hidden
+
+GROUPS = "agent", "network", "replay"  # Each is a section, and also a choice of config.
+_LARGEST = 10**12
+_LIMITS = {
+    100: ("agent.critics", "hindsight"),
+    256: ("env_workers",),
+    1024: ("threads", "preprocess.frame_stack", "atari.frame_skip", "atari.noop_max"),
+    10_000: ("num_envs", "agent.atoms"),
+    100_000: ("agent.n_step", "train.updates", "replay.update_every", "eval.episodes"),
+}
+# Stable-Baselines3's names, and ours. Those that end as ours do need no entry.
+_OTHER_NAMES = """
+    learning_rate:agent.lr  buffer_size:replay.capacity  total_timesteps:steps  n_timesteps:steps
+    train_freq:train.every  gradient_steps:train.updates  target_update_interval:agent.target_every
+    exploration_fraction:agent.epsilon_fraction  exploration_initial_eps:agent.epsilon_start
+    exploration_final_eps:agent.epsilon_end  n_steps:agent.n_step  n_envs:num_envs  algo:agent
+    policy:network  policy_kwargs:network.hidden  net_arch:network.hidden  n_critics:agent.critics
+    ent_coef:agent.temperature  target_policy_noise:agent.target_noise  eval_freq:eval.every
+    action_noise:agent.exploration_noise  n_eval_episodes:eval.episodes  tensorboard_log:run_dir
+    log_interval:log.every  save_freq:checkpoint.every  prioritized_replay_alpha:alpha  env_id:env
+"""
 
 
-def validate(values: Mapping[str, Any]) -> Settings:
+def validate(values: Mapping[str, Any], **context: Any) -> Settings:
     try:
-        return Settings.model_validate(values)
+        return Settings.model_validate(values, context=context)
     except ValidationError as error:
         raise SettingsError(_explain(error.errors()[0])) from None
 
 
-def validate_wrappers(values: Mapping[str, Any]) -> list[Pluggable]:
-    """These are needed before the other settings exist."""
-    wrappers = values.get("wrappers", [])
-    try:
-        return TypeAdapter(list[Part]).validate_python(wrappers)
-    except ValidationError:
-        raise SettingsError(f"wrappers={wrappers}: must be a list of {{_target_: NAME}}") from None
+def check_new(settings: Settings, keys: Any = None) -> None:
+    """What is refused in a new run, or in these changes to a stored one."""
+    for key, value in settings.by_key().items():
+        limit = next((limit for limit in _LIMITS if key in _LIMITS[limit]), _LARGEST)
+        counts = type(value) is int and key != "seed" and "env_kwargs" not in key
+        if counts and value > limit and key in (keys or [key]):
+            raise SettingsError(f"{key}={value}: the limit is {limit:,}")
+    conv = settings.network.conv or []
+    if not keys and len(settings.network.hidden) + len(conv) > 100:
+        raise SettingsError("network.hidden and network.conv: the limit is 100 layers")
+    if not keys and max(map(max, conv), default=0) > 4096:
+        raise SettingsError("network.conv: the limit for each number is 4,096")
+    for group in GROUPS:
+        section = getattr(settings, group)
+        if not keys and section.model_extra and section.target.startswith("per_dqn."):
+            raise SettingsError(unknown_key(f"{group}.{next(iter(section.model_extra))}"))
 
 
-def described_keys(
-    section: type[Section] = Settings, prefix: str = ""
-) -> Iterator[tuple[str, str]]:
-    """Each dotted key with its description. A key that several agents share comes once for each."""
+def described_keys(section: Any = Settings, prefix: str = "") -> dict[str, str]:
+    """Each dotted key with its description."""
+    found = {}
     for name, field in section.model_fields.items():
         if field.description:
-            yield prefix + (field.alias or name), field.description
-            continue
-        for option in get_args(field.annotation) or [field.annotation]:
-            if isinstance(option, type) and issubclass(option, Section):
-                yield from described_keys(option, f"{prefix}{name}.")
+            found[prefix + (field.alias or name)] = field.description
+        elif isinstance(field.default, Section):
+            agents = get_args(field.annotation)
+            for option in (AgentSettings, *agents) if agents else [field.annotation]:
+                found |= described_keys(option, f"{prefix}{name}.")
+    return found
 
 
 def unknown_key(key: str) -> str:
-    known = [*dict(described_keys()), "agent", "network", "replay", "run_dir", "resume"]
-    if key.startswith("env_kwargs."):
-        return f"{key} is new, so it needs a plus: +{key}=..."
+    known, ending = [*described_keys(), *GROUPS, "run_dir", "resume"], key.split(".")[-1]
     if key in known:
         return f"{key} does not apply to the chosen {key.split('.')[0]}; see --help"
-    same_ending = [name for name in known if name.split(".")[-1] == key.split(".")[-1]]
-    close = same_ending or difflib.get_close_matches(key, known, n=1)
+    close = [pair.split(":")[1] for pair in _OTHER_NAMES.split() if pair.startswith(f"{ending}:")]
+    close += [name for name in known if name.split(".")[-1] == ending]
+    close += difflib.get_close_matches(key, known, n=1)
     return f"unknown setting {key}; " + (f"did you mean {close[0]}?" if close else "see --help")
+
+
+def merged(values: Any, changes: Any) -> Any:
+    """Mappings merge key by key, and anything else is replaced."""
+    if not all(isinstance(each, dict) and "$type" not in each for each in (values, changes)):
+        return changes
+    return values | {key: merged(values.get(key), change) for key, change in changes.items()}
+
+
+def nested(values: Any) -> dict[str, Any]:
+    """With each dotted key of the top level spelled out."""
+    tree: dict[str, Any] = {}
+    for key, value in values.items():
+        for part in reversed(str(key).split(".")):
+            value = {part: value}
+        tree = merged(tree, value)
+    return tree
 
 
 def _explain(problem: Mapping[str, Any]) -> str:
     path = [str(part) for part in problem["loc"]]
     if path[:1] == ["agent"]:
         del path[1:2]  # The union's tag.
-    key, value = ".".join(path), problem["input"]
+    key = ".".join(part for part in path if "[" not in part and part != "bool")
+    value = hidden(problem["input"], key)
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
     if problem["type"] == "extra_forbidden":
         return unknown_key(next(iter(flatten({key: value}))))
-    if problem["type"] == "missing":
-        return f"{key} is missing; a config of your own should list train under defaults"
     if isinstance(value, Mapping):
         return f"{key}: {reason}" if key else reason
     if problem["type"] == "bool_type":

@@ -6,7 +6,7 @@ from typing import Any
 _TOP = {"action_mask": False, "memory": False, "explore": "epsilon"}
 _SECTIONS: dict[str, dict[str, Any]] = {
     "agent": {"fitted": [], "bound_values": False},
-    "network": {"layer_norm": False},
+    "network": {"layer_norm": False, "activation": "relu"},
     "replay": {"recent_mix": 0.0, "provenance": False},
     "normalize": {"observations": False, "values": False, "robust": False},
     "imitation": {"priority_bonus": 1.0, "margin": 0.8, "weight": 1.0, "pretrain_updates": 0},

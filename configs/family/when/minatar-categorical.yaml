@@ -1,4 +1,0 @@
-# @package _global_
-# Rainbow keeps its double Q.
-agent:
-  munchausen: false
