@@ -19,9 +19,9 @@ from per_dqn.envs.make import EnvFactory
 from per_dqn.envs.task import Task
 from per_dqn.envs.wrappers import check_wrappers, time_limit
 from per_dqn.errors import EnvError, SettingsError
-from per_dqn.experiment.parts import build_fields, build_learner, build_stages
 from per_dqn.experiment import footprint, hardware, parts
 from per_dqn.experiment.backend import choose_backend
+from per_dqn.experiment.parts import build_learner
 from per_dqn.guest import generators
 from per_dqn.guest.modes import own_torch
 from per_dqn.guest.state import restored
@@ -144,7 +144,7 @@ def _learner(settings: Settings, task: Task, device: torch.device) -> tuple[Lear
     allowed = settings.threads or torch.get_num_threads()
     threads = hardware.torch_threads(settings, task.observations)
     with own_torch(threads):
-        learner = parts.build_learner(settings, task, device)
+        learner = build_learner(settings, task, device)
         learner.threads = threads
         return learner, choose_backend(settings, learner, allowed)
 
@@ -211,19 +211,3 @@ def _evaluator(
 def _evaluates_apart(settings: Settings) -> bool:
     """If the only evaluation is the last, training is over by then and can lend its instance."""
     return 0 < settings.eval.every < settings.steps and not settings.eval.share_env
-
-
-# Until their callers have moved.
-def build_callbacks(settings, given):
-    return parts.build_callbacks(settings, given.callbacks)
-
-
-def build_collector(settings, learner, fleet, sink, warn, epsilon=None, key=()):
-    console = Console()
-    with fleet.blame_sharing():
-        envs = [
-            Episodes(env, learner.task, Stream.ENVS.seed(settings, *key, index), warn)
-            for index, env in enumerate(fleet.for_training())
-        ]
-    fleet.workers = fleet._workers
-    return _collector(settings, learner, fleet, envs, console, sink, epsilon, key)

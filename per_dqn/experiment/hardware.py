@@ -65,18 +65,3 @@ def _fault_of(device: str) -> str | None:
     except (AssertionError, RuntimeError) as error:  # A build without CUDA asserts.
         return (str(error) or repr(error)).splitlines()[0][:200].rstrip(".")
     return None
-
-
-# Until their callers have moved.
-import contextlib
-
-
-@contextlib.contextmanager
-def torch_set_up(settings, observations):
-    threads = torch.get_num_threads()
-    torch.set_num_threads(torch_threads(settings, observations))
-    try:
-        with torch.random.fork_rng(devices=[]):
-            yield settings.threads or threads
-    finally:
-        torch.set_num_threads(threads)

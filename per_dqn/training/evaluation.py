@@ -76,28 +76,3 @@ def _so_far(env: Episodes) -> EvaluationEpisode:
 # Until their callers have moved.
 def step_limit(env, max_steps):
     return max_steps
-
-
-class Evaluator:
-    def __init__(self, settings, learner, fleet):
-        from per_dqn.config.streams import Stream
-
-        self._learner, self._fleet, self._limit = learner, fleet, settings.eval.max_steps
-        self._seeds = Stream.EVALUATION.integers(settings, settings.eval.episodes)
-        self._env = self.lent = None
-
-    def open(self):
-        self._env = self._env or Episodes(self._fleet.for_evaluation(), self._learner.task, 0)
-        return self._env
-
-    @property
-    def ready(self):
-        return self.lent is None or self.lent.length == 0
-
-    def play(self, watch):
-        try:
-            with self._learner.without_noise():
-                return evaluate(self.open(), self._learner.act, self._seeds, self._limit, watch)
-        finally:
-            if self.lent is not None and self.ready:
-                self.lent.reset(self.lent.seed)

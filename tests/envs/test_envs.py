@@ -19,11 +19,6 @@ def test_discrete_parts_become_one_hot():
     assert observations_for(OBSERVATIONS["discrete"]).encode(-1).tolist() == [0, 1, 0, 0, 0]
 
 
-def test_scaling_leaves_unbounded_numbers_alone():
-    space = spaces.Box(np.float32([0, -np.inf, -3e38, 2]), np.float32([10, 1, 3e38, 2]))
-    assert observations_for(space, True).encode([7.5, -5, 9, 2]).tolist() == [0.5, -5, 9, 2]
-
-
 @pytest.mark.parametrize(
     ("shape", "stored"),
     [

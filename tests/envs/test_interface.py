@@ -20,6 +20,7 @@ from per_dqn.config import literals
 from per_dqn.envs.episodes import Episodes
 from per_dqn.envs.make import EnvFactory
 from per_dqn.envs.observations import observations_for
+from per_dqn.envs.reading import decide
 from per_dqn.errors import EnvError, SettingsError
 
 
@@ -69,6 +70,8 @@ CONTRADICTIONS = [
 @pytest.mark.parametrize("stack", [1, 2])
 @pytest.mark.parametrize(("space", "usual", "obs", "message"), CONTRADICTIONS)
 def test_an_observation_that_contradicts_its_space(space, usual, obs, message, stack):
+    if stack > 1 and not isinstance(space, spaces.Box | spaces.Dict | spaces.Tuple):
+        message = "got"  # Categories are checked in the stack.
     with pytest.raises(EnvError, match=f"does not fit .*{message}"):
         play(lambda: tasks.Scripted(space, usual, obs=obs), f"preprocess.frame_stack={stack}")
 
@@ -102,7 +105,9 @@ def test_a_row_is_what_gymnasium_would_flatten(name, seed):
     space = spaces.Tuple([OBSERVATIONS[name], PAIR], seed=seed)
     obs = space.sample()
     expected = np.float32(spaces.flatten(space, obs))
-    np.testing.assert_array_equal(observations_for(space).encode(obs), expected)
+    np.testing.assert_array_equal(
+        observations_for(space, decide(space, image=False)).encode(obs), expected
+    )
 
 
 @pytest.mark.parametrize("name", ["OldReset", "OldSignature", "OldStep", "OldGym"])

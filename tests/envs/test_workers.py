@@ -63,9 +63,9 @@ def test_a_worker_knows_the_ids_draws_the_same_and_may_print_as_it_starts(monkey
 
 
 def test_a_workers_exception_comes_with_its_traceback():
-    with pytest.raises(ZeroDivisionError) as caught:
-        with in_a_worker(lambda: tasks.Misbehaving("raise")) as episodes:
-            play(episodes, 21)
+    worker = in_a_worker(lambda: tasks.Misbehaving("raise"))
+    with pytest.raises(ZeroDivisionError) as caught, worker as episodes:
+        play(episodes, 21)
     assert 'tasks.py", line' in "".join(traceback.format_exception(caught.value))
 
 

@@ -136,9 +136,9 @@ def test_compiling_needs_a_compiler_and_works_in_any_number_of_runs(monkeypatch)
     from torch._inductor import config
 
     job = "train.compile=true steps=60"
-    with config.patch({"cpp.cxx": ("no-such-compiler",)}):
-        with pytest.raises(SettingsError, match=r"needs a C\+\+ compiler"):
-            train(job)
+    missing = config.patch({"cpp.cxx": ("no-such-compiler",)})
+    with missing, pytest.raises(SettingsError, match=r"needs a C\+\+ compiler"):
+        train(job)
     graphs = []
     compile_with = torch.compile
 

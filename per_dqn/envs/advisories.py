@@ -1,5 +1,0 @@
-"""Until its caller has moved."""
-
-
-def advisories(*_):
-    return ()
