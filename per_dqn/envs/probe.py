@@ -94,20 +94,3 @@ def _kind_of_actions(env: gym.Env) -> str:
             "out, since no action ever lies outside them"
         ) from None
     return actions_for(env.action_space).kind
-
-
-# Until their callers have moved.
-class Probe:
-    def __init__(self, given=None):
-        self.given = given
-
-    def preset(self, name):
-        return None if self.given and self.given.env else preset(name)
-
-    def traits(self, name, kwargs, wrappers):
-        from per_dqn.config import compose
-        from per_dqn.envs.make import Recipe
-
-        draft = Recipe.of(Settings(env=name, env_kwargs=kwargs, wrappers=wrappers), self.given)
-        factory = draft.settings.env_factory
-        return compose.Traits(*traits(draft.settings), factory and str(factory))

@@ -192,7 +192,7 @@ def _evaluator(
     if instances.trains and not _evaluates_apart(settings):
         lent = first
         if new and 0 < options.every < settings.steps and not time_limit(first.env):
-            patience = min(_PATIENCE, (settings.steps - 1) // settings.num_envs)
+            patience = min(_PATIENCE, settings.steps // settings.num_envs)
     else:
         with blame_sharing() if instances.trains else contextlib.nullcontext():
             env()

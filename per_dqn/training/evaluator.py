@@ -37,13 +37,8 @@ class Evaluator:
     @property
     def ready(self) -> bool:
         """Whether an evaluation would leave the training episodes alone."""
-        lent = self.lent
-        if lent is not None and lent.episode == 0 and lent.length >= self._patience:
-            raise SettingsError(
-                f"eval.share_env=true evaluates between episodes, but none has ended in "
-                f"{lent.length:,} steps; give the environment a time limit, or set eval.every=0"
-            )
-        return lent is None or lent.length == 0
+        self._check_patience()
+        return self.lent is None or self.lent.length == 0
 
     def fresh_seeds(self, count: int, *key: int) -> list[int]:
         """Other episodes for each `key`. Without one, those that every evaluation plays."""
@@ -61,6 +56,7 @@ class Evaluator:
         return None if self._held_out is None else self._play_training_env(watch, self._seeds)
 
     def _play_training_env(self, watch: Watch, seeds: Sequence[int]) -> list[EvaluationEpisode]:
+        self._check_patience()  # The last evaluation does not ask whether it is `ready`.
         try:
             return self._play(self._env(), watch, seeds)
         finally:
@@ -71,3 +67,11 @@ class Evaluator:
     def _play(self, env: Episodes, watch: Watch, seeds: Sequence[int]) -> list[EvaluationEpisode]:
         with self._learner.without_noise():
             return evaluate(env, self._learner.act, seeds, self._max_steps, watch)
+
+    def _check_patience(self) -> None:
+        lent = self.lent
+        if lent is not None and lent.episode == 0 and lent.length >= self._patience:
+            raise SettingsError(
+                f"eval.share_env=true evaluates between episodes, but none has ended in "
+                f"{lent.length:,} steps; give the environment a time limit, or set eval.every=0"
+            )
