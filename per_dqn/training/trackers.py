@@ -1,97 +1,188 @@
 """Weights & Biases and MLflow. Each keeps its run's id in the folder, for resuming."""
 
+import contextlib
+import itertools
 import os
 import re
+import sys
 import time
 import uuid
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from per_dqn.errors import import_extra
+from per_dqn.run.folder import FREE_ON_RESUME
+from per_dqn.secrets import scrub
 from per_dqn.training.callbacks import Callback
+from per_dqn.training.console import Console
+
+Point = tuple[int, dict[str, float], float]  # Its step, its values, and when it was made.
 
 _PROJECT = "per-dqn"
+_MOST_WAITING = 100_000  # Points. Beyond that the oldest are dropped; the folder has them all.
+_REST = 20  # After a failure, for this many times as long as it took, so that retries cost little.
 
 
-class WandB(Callback):
-    def __init__(self) -> None:
-        self._wandb = import_extra("wandb", "wandb", "tracker=wandb")
+class Tracker(Callback):
+    """A tracker's failure never ends a run. What it did not take is offered again later."""
 
-    def on_start(self, run_dir: Path, settings: Mapping[str, Any]) -> None:
-        id_file = run_dir / "wandb-id.txt"
-        if not id_file.is_file():
-            id_file.write_text(uuid.uuid4().hex, encoding="utf-8")
-        self._run = self._wandb.init(
-            project=os.environ.get("WANDB_PROJECT", _PROJECT),
-            name=os.environ.get("WANDB_NAME", run_dir.absolute().name),
-            dir=run_dir,
-            id=id_file.read_text(encoding="utf-8"),
-            resume="allow",
-            reinit="create_new",  # The caller may have a run of their own.
-        )
-        self._run.config.update(dict(settings), allow_val_change=True)
-        # Its own step may never fall, and ours does when a run goes back to a checkpoint.
-        self._run.define_metric("*", step_metric="step")
-
-    def on_scalars(self, step: int, scalars: dict[str, float]) -> None:
-        self._run.log({**scalars, "step": step})
-
-    def on_end(self, summary: Mapping[str, Any] | None) -> None:
-        self._run.summary.update(_numbers(summary))
-        self._run.finish(exit_code=0 if summary else 1)
-
-
-class MLflow(Callback):
-    def __init__(self) -> None:
-        self._mlflow = import_extra("mlflow", "mlflow", "tracker=mlflow")
-        self._points: list[Any] = []
+    def __init__(self, name: str) -> None:
+        self._name, self._library = name, import_extra(name, name, f"tracker={name}")
+        self._waiting: deque[Point] = deque(maxlen=_MOST_WAITING)
+        self._run: Any = None
+        self._console, self._next_try = Console(), 0.0
 
     def on_start(self, run_dir: Path, settings: Mapping[str, Any]) -> None:
-        id_file = run_dir / "mlflow-id.txt"
-        self._client = client = self._mlflow.MlflowClient(self._store())
-        try:
-            self._id = client.get_run(id_file.read_text(encoding="utf-8")).info.run_id
-            client.update_run(self._id, "RUNNING")
-        except (FileNotFoundError, self._mlflow.MlflowException):  # New, or new to this store.
-            name = os.environ.get("MLFLOW_EXPERIMENT_NAME", _PROJECT)
-            known = client.get_experiment_by_name(name)
-            experiment = known.experiment_id if known else client.create_experiment(name)
-            self._id = client.create_run(experiment, run_name=run_dir.absolute().name).info.run_id
-            id_file.write_text(self._id, encoding="utf-8")
-            entity = self._mlflow.entities.Param
-            params = [entity(_as_key(key), str(value)) for key, value in settings.items()]
-            client.log_batch(self._id, params=params)
+        self._run_dir, self._settings = run_dir.absolute(), dict(settings)
+        file = self._run_dir / f"{self._name}-id.txt"
+        self._id = file.read_text("utf-8", "replace").strip() if file.is_file() else None
+        self._flush()
+        if self._id:  # Only now, since later the folder's name may be another run's.
+            file.write_text(self._id, encoding="utf-8")
 
     def on_scalars(self, step: int, scalars: dict[str, float]) -> None:
-        now, entity = int(time.time() * 1000), self._mlflow.entities.Metric
-        self._points += [entity(_as_key(tag), value, now, step) for tag, value in scalars.items()]
+        self._waiting.append((step, scalars, time.time()))
 
     def on_log(self, step: int, scalars: dict[str, float]) -> None:
-        self._send()
+        if time.monotonic() >= self._next_try:
+            self._flush()
 
     def on_end(self, summary: Mapping[str, Any] | None) -> None:
-        self.on_scalars(summary["steps"] if summary else 0, _numbers(summary))
-        self._send()
-        self._client.set_terminated(self._id, "FINISHED" if summary else "KILLED")
+        numbers = {k: v for k, v in (summary or {}).items() if isinstance(v, int | float)}
+        self._flush()
+        if self._run:
+            with self._tolerated():
+                self._finish(numbers)
 
-    def _send(self) -> None:
-        points, self._points = self._points, []
-        self._client.log_batch(self._id, metrics=points)
+    def _flush(self) -> None:
+        with self._tolerated():
+            self._run = self._run or self._connect()
+            while self._waiting:
+                points = list(itertools.islice(self._waiting, 1000))
+                self._send(points)
+                for _ in points:
+                    self._waiting.popleft()
 
-    def _store(self) -> str | None:
-        """The user's own, or else a database beside the runs."""
-        if self._mlflow.is_tracking_uri_set():
-            return None
-        Path("runs").mkdir(exist_ok=True)
-        return f"sqlite:///{Path('runs/mlflow.db').absolute().as_posix()}"
+    @contextlib.contextmanager
+    def _tolerated(self) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        except Exception as error:
+            if not self._next_try:
+                self._console.warn(
+                    f"tracker={self._name} failed ({error}); training goes on, and the run's "
+                    "folder has all of its curves"
+                )
+            self._next_try = time.monotonic() + _REST * (time.monotonic() - began)
+
+    def _connect(self) -> Any:
+        """The tracker's handle on this run. It sets `_id`, which is None for a new one."""
+        raise NotImplementedError
+
+    def _send(self, points: list[Point]) -> None:
+        raise NotImplementedError
+
+    def _finish(self, numbers: dict[str, float]) -> None:
+        """`numbers` are the summary's, which only a finished run has."""
+        raise NotImplementedError
+
+
+class WandB(Tracker):
+    def __init__(self) -> None:
+        super().__init__("wandb")
+
+    def _connect(self) -> Any:
+        self._id = self._id or os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex
+        given, sys.argv = sys.argv, list(map(scrub, sys.argv))  # W&B uploads the command line.
+        try:
+            run = self._library.init(
+                project=os.environ.get("WANDB_PROJECT", _PROJECT),
+                name=os.environ.get("WANDB_NAME", self._run_dir.name),
+                dir=os.environ.get("WANDB_DIR", self._run_dir),
+                id=self._id,
+                resume=os.environ.get("WANDB_RESUME", "allow"),
+                reinit="create_new",  # The caller may have a run of their own.
+            )
+        finally:
+            sys.argv = given
+        run.config.update(self._settings, allow_val_change=True)
+        # Its own step may never fall, and ours does when a run goes back to a checkpoint.
+        run.define_metric("*", step_metric="step")
+        return run
+
+    def _send(self, points: list[Point]) -> None:
+        for step, scalars, _ in points:
+            self._run.log({**scalars, "step": step})
+
+    def _finish(self, numbers: dict[str, float]) -> None:
+        self._run.summary.update(numbers)
+        self._run.finish(exit_code=0 if numbers else 1)
+
+
+class MLflow(Tracker):
+    """Its parameters can't change, so the settings that a resumed run may change are tags."""
+
+    def __init__(self) -> None:
+        super().__init__("mlflow")
+        self._database = Path("runs/mlflow.db").absolute()
+
+    def _connect(self) -> Any:
+        mlflow, store = self._library, None
+        if not mlflow.is_tracking_uri_set():
+            self._database.parent.mkdir(exist_ok=True)
+            store = f"sqlite:///{self._database.as_posix()}"
+        client = mlflow.MlflowClient(store)
+        self._id = self._id or os.environ.get("MLFLOW_RUN_ID")
+        if not self._is_active(client):
+            run = client.create_run(self._experiment(client), run_name=self._run_dir.name)
+            self._id = run.info.run_id
+        client.update_run(self._id, "RUNNING")
+        params, tags = [], []
+        for key, value in self._settings.items():
+            if key.startswith(FREE_ON_RESUME):
+                tags.append(mlflow.entities.RunTag(_as_key(key), str(value)))
+            else:
+                params.append(mlflow.entities.Param(_as_key(key), str(value)))
+        known = client.get_run(self._id).data.params
+        client.log_batch(self._id, params=[p for p in params if p.key not in known], tags=tags)
+        return client
+
+    def _is_active(self, client: Any) -> bool:
+        """The run may be new to this store, or have been deleted from it."""
+        try:
+            return bool(self._id) and client.get_run(self._id).info.lifecycle_stage == "active"
+        except self._library.MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return False
+
+    def _experiment(self, client: Any) -> str:
+        if number := os.environ.get("MLFLOW_EXPERIMENT_ID"):
+            return number
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME", _PROJECT)
+        while (known := client.get_experiment_by_name(name)) and known.lifecycle_stage != "active":
+            name += "+"  # A deleted experiment keeps its name.
+        with contextlib.suppress(self._library.MlflowException):  # Another job may be first.
+            return known.experiment_id if known else client.create_experiment(name)
+        return client.get_experiment_by_name(name).experiment_id
+
+    def _send(self, points: list[Point]) -> None:
+        metrics = [
+            self._library.entities.Metric(_as_key(tag), value, int(1000 * made), step)
+            for step, scalars, made in points
+            for tag, value in scalars.items()
+        ]
+        self._run.log_batch(self._id, metrics=metrics)
+
+    def _finish(self, numbers: dict[str, float]) -> None:
+        self._send([(int(numbers.get("steps", 0)), numbers, time.time())])
+        self._run.set_terminated(self._id, "FINISHED" if numbers else "KILLED")
 
 
 TRACKERS: dict[str, type[Callback]] = {"wandb": WandB, "mlflow": MLflow}
-
-
-def _numbers(summary: Mapping[str, Any] | None) -> dict[str, float]:
-    return {key: value for key, value in (summary or {}).items() if isinstance(value, int | float)}
 
 
 def _as_key(text: str) -> str:

@@ -10,13 +10,14 @@ import psutil
 import pytest
 import torch
 from gymnasium.envs.toy_text import TaxiEnv
-from helpers import ROOT, TINY, UNSCALED, events, learner_for, plain, settings_for, task_for
+from helpers import ROOT, TINY, UNSCALED, events, learner_for, plain, settings_for, task_for, train
 from hypothesis import given
 from hypothesis import strategies as st
 from processes import as_python, finish, fork, posix_only, start_warm, wait_until
 
 import per_dqn
 from per_dqn.agents import DQN
+from per_dqn.agents.exploration import EpsilonGreedy
 from per_dqn.distributed import wire
 from per_dqn.distributed.actor import Outbox, actors_settings, epsilon_of
 from per_dqn.distributed.apex import learner_threads
@@ -47,12 +48,12 @@ def torchrun(job, processes=3, restarts=0):
     return start_warm("-m", "torch.distributed.run", *options.split(), APEX, *job.split(), **place)
 
 
-def one_actor(job, prepare=lambda: None):
+def one_actor(job, prepare=lambda: None, options=f"{TINY} apex.send_every=20"):
     """A learner and an actor, as torchrun would start them. Each calls `prepare` first."""
 
     def run():
         prepare()
-        as_python(APEX, *f"{TINY} apex.send_every=20 {job} run_dir=run".split())
+        as_python(APEX, *f"{options} {job} run_dir=run".split())
 
     place = loopback()
     outcomes = list(map(finish, [fork(run, RANK=rank, WORLD_SIZE=2, **place) for rank in (0, 1)]))
@@ -156,6 +157,25 @@ def test_actors_get_the_learners_scaling():
     assert plain(torch.load("actor.pt")) == plain(fitted)
 
 
+def test_actors_explore_by_the_step_of_the_whole_run():
+    """Holds end at a share of the run, which none of many actors would reach by itself."""
+
+    def note_the_steps():
+        act = EpsilonGreedy.act
+
+        def noting(explorer, observations, step, masks=None):
+            with open("steps", "a") as file:
+                print(step, file=file)
+            return act(explorer, observations, step, masks)
+
+        EpsilonGreedy.act = noting
+
+    train("steps=200", run_dir="run")  # The actor's own count begins at 1 all the same.
+    one_actor("resume=run", note_the_steps, options="steps=300 apex.send_every=20")
+    steps = np.loadtxt("steps")
+    assert 200 < steps.min() < 260 < steps.max() <= 300
+
+
 def test_images_arrive_as_they_were_seen():
     def note_what_the_actor_saw():
         add = Outbox.add
@@ -191,7 +211,7 @@ def test_each_frame_is_sent_once():
     outbox = Outbox(settings, learner)
     for i in range(300):
         outbox.add(frames[i : i + 4], 0, 0.0, frames[i + 3 : i + 7], 1.0)
-    assert sum(outbox.message([])[1].nbytes for _ in range(3)) == frames.nbytes
+    assert sum(outbox.message([], set())[1].nbytes for _ in range(3)) == frames.nbytes
 
 
 def test_actors_leave_the_learners_speed_ups_alone():
@@ -226,15 +246,15 @@ def test_weights_cross_the_wire_unchanged(job):
     sender, receiver = learner_for(job).policy, learner_for(job).policy
     for tensor in sender.state_dict().values():
         tensor.copy_(torch.rand(tensor.shape) * 9)
-    reply = wire.pack_reply(12, sender)
+    reply = wire.pack_reply(12, 345, sender)
     assert len(reply) == wire.reply_size(receiver)
-    assert wire.unpack_reply(reply, receiver) == 12
+    assert wire.unpack_reply(reply, receiver) == [12, 345]
     assert plain(receiver.state_dict()) == plain(sender.state_dict())
 
 
 @pytest.mark.learning
 @pytest.mark.parametrize("seed", [200, 201, 202])
 def test_two_actors_solve_cartpole(seed):
-    code, output = finish(torchrun(f"env=CartPole-v1 seed={seed} run_dir=run"))
+    code, output = finish(torchrun(f"env=CartPole-v1 steps=200_000 seed={seed} run_dir=run"))
     assert code == 0, output
     assert RunFolder("run").read_summary()["final_return"] >= 475

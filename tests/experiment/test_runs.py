@@ -24,12 +24,12 @@ def test_the_default_command_solves_cartpole(cli):
     [folder] = Path("runs").iterdir()
     assert code == 0
     assert "Backend: fused" in out
-    assert "step 25,000 of 50,000" in out
+    assert "Step 25,000 of 50,000: return" in out
     assert f"tensorboard --logdir {folder}" in out
     summary = json.loads((folder / "summary.json").read_text())
     assert (summary["env"], summary["steps"], summary["updates"]) == ("CartPole-v1", 50_000, 24_500)
     assert summary["versions"]["torch"] == importlib.metadata.version("torch")
-    assert summary["best_return"] >= summary["final_return"] >= 475
+    assert summary["best_return"] == summary["final_return"] >= 475
 
     policy, env = load_policy(folder, "last"), gym.make("CartPole-v1")
     obs, _ = env.reset(seed=1234)
@@ -83,18 +83,11 @@ def test_q_bootstraps_through_time_limits(backend):
     assert policy.q_values([1.0]).tolist() == pytest.approx([10, 10], abs=0.1)
 
 
-def test_evaluation_ends_where_the_environment_never_does():
-    assert train("env=toys:Endless-v0 eval.max_steps=null").final_return == 27_000
-
-
-def test_the_best_policy_is_the_one_from_the_best_evaluation():
-    run = train("steps=3000 eval.every=100 eval.max_steps=500 agent.lr=0.01")
-    returns = dict(events(run.run_dir)["eval/return"])
-    assert run.best_return == max(returns.values()) == returns[run.summary["best_step"]]
-    stopped_there = train(f"steps={run.summary['best_step']} train.horizon=3000 agent.lr=0.01")
-    torch.testing.assert_close(
-        load_policy(run, "best").state_dict(), load_policy(stopped_there, "last").state_dict()
-    )
+def test_a_cut_is_stated_beside_the_return(cli):
+    _, out, _ = cli(*TINY.split(), "env=toys:Endless-v0", "eval.episodes=2", "run_dir=run")
+    cut = "(2 of 2 episodes cut at 30 steps)"
+    assert f"Final return 30.00 (95% interval 30.00 to 30.00) {cut}" in out
+    assert RunFolder("run").read_summary()["best_cut"] == cut
 
 
 @pytest.mark.parametrize("obs", [name for name in OBSERVATIONS if name != "sequence"])

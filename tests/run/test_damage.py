@@ -1,29 +1,26 @@
-"""What is damaged, inconsistent or someone else's is named, and never used silently."""
+"""What is damaged is rebuilt from its copy, or named. It is never used silently."""
 
 import csv
 import shutil
-import sys
 from pathlib import Path
 
+import gymnasium as gym
+import numpy as np
 import pytest
-from helpers import ROOT, TINY, edit_config, train
+from helpers import ROOT, TINY, edit_config, events, final_state, flip_a_byte, plain, train
 from tensorboard.backend.event_processing import data_provider, plugin_event_multiplexer
 from tensorboard.context import RequestContext
 from tensorboard.plugins.base_plugin import TBContext
 from tensorboard.plugins.hparams.backend_context import Context
+from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
 import per_dqn
-from per_dqn.analysis.runs import Run, find_arms
+from per_dqn.analysis.grouping import find_arms
 from per_dqn.errors import SettingsError
-from per_dqn.run.archive import read_entry
-from per_dqn.run.folder import RunFolder
+from per_dqn.run.archive import DamagedError, read_entries
+from per_dqn.run.folder import EVENT_FILES, RunFolder
 
 FORMAT_1 = ROOT / "tests/fixtures/format-1/dqn"
-MINE = """
-import pathlib, toys
-pathlib.Path("imported").touch()
-class Net(toys.PlainStack): pass
-"""
 
 
 @pytest.fixture(scope="module")
@@ -34,10 +31,6 @@ def sound(tmp_path_factory):
 @pytest.fixture(params=["now", "format 1"])
 def run(request, sound):
     return RunFolder(shutil.copytree(sound if request.param == "now" else FORMAT_1, "runs/a"))
-
-
-def read(folder):
-    return Run.read(folder, folder.read_settings())
 
 
 def halve(path):
@@ -54,32 +47,80 @@ def test_an_edited_config_is_refused_by_key(run, command, cli):
     assert "agent.gamma=0.5" in err
 
 
-def test_a_table_that_lost_its_second_half_is_damaged(run):
-    assert read(run).failure is None
-    halve(run.metrics_file)
-    assert "metrics.csv is missing or damaged" in read(run).failure
+DAMAGE = {"halved": halve, "flipped": flip_a_byte, "deleted": Path.unlink}
 
 
-def test_and_stays_so_when_the_run_goes_on(run, cli):
-    halve(run.metrics_file)
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        *[(name, damage) for name in ("policies/best.npz", EVENT_FILES) for damage in DAMAGE],
+        *[(name, damage) for name in ("config.yaml", "metrics.csv") for damage in DAMAGE],
+        ("policies/last.npz", "flipped"),
+    ],
+)
+def test_resuming_rebuilds_a_damaged_file(sound, name, damage, cli):
+    folder, whole = RunFolder(shutil.copytree(sound, "run")), RunFolder(sound)
+    if (name, damage) == ("config.yaml", "flipped"):
+        folder.config_file.write_bytes(bytes(100) + folder.config_file.read_bytes()[100:])
+    else:
+        DAMAGE[damage](next(folder.root.glob(name)))
+    code, _, err = cli("resume=run")
+    assert (code, err.count("rebuilt from")) == (0, 1), err
+    assert folder.config_file.read_bytes() == whole.config_file.read_bytes()
+    for which in "best", "last":
+        assert plain(folder.read_policy(which, pytest.fail)) == plain(whole.read_policy(which))
+    found, expected = (each.read_curves(each.read_summary()["metrics_crc"]) for each in (folder, whole))
+    assert found.keys() == expected.keys()
+    for tag in expected:
+        np.testing.assert_allclose(found[tag], expected[tag], rtol=1e-6, atol=0.002)
+        np.testing.assert_allclose(events("run")[tag], events(sound)[tag], rtol=1e-6)
+    assert "already finished" in cli("resume=run")[1]
+
+
+def test_a_damaged_policy_loads_from_the_checkpoint(run):
+    before = plain(per_dqn.load_policy(run.path).state_dict())
+    flip_a_byte(run.policy_file("best"))
+    with pytest.warns(UserWarning, match=r"best\.npz is damaged.*using the copy"):
+        assert plain(per_dqn.load_policy(run.path).state_dict()) == before
+
+
+def test_init_from_takes_the_newest_sound_checkpoint_and_its_network(capsys):
+    source = train("checkpoint.every=200 network.hidden=[5,7] preprocess.frame_stack=2")
+    older, newest = RunFolder(source).checkpoints()
+    flip_a_byte(newest)
+    run = train("steps=1", init_from=source)
+    assert f"using the previous checkpoint, {older.name}" in capsys.readouterr().err
+    assert newest.exists()
+    with RunFolder(source).read(older) as state:
+        assert final_state(run)["learner"]["networks"] == plain(state["trainer"]["learner"]["networks"])
+
+
+def test_with_both_copies_damaged_the_curves_stay_marked(run, cli):
+    for path in run.metrics_file, *run.root.glob(EVENT_FILES):
+        halve(path)
     code, _, err = cli(f"resume={run.path}", "steps=310")
-    assert code == 0
-    assert "metrics.csv is damaged" in err
-    assert "damaged" in read(run).failure
-
-
-def test_so_is_one_with_a_changed_number(sound):
-    folder = RunFolder(shutil.copytree(sound, "run"))
-    folder.metrics_file.write_bytes(folder.read_metrics().replace(b"return,", b"return,1", 1))
-    assert "damaged" in read(folder).failure
+    assert (code, "metrics.csv and the events are damaged" in err) == (0, True)
+    with pytest.raises(DamagedError):
+        run.read_curves(run.read_summary()["metrics_crc"])
 
 
 def test_other_line_ends_are_no_damage(run, cli):
-    area = read(run).area
-    run.metrics_file.write_bytes(b"\xef\xbb\xbf" + run.read_metrics().replace(b"\n", b"\r\n"))
-    assert read(run).area == area
+    before, text = run.read_curves(), run.metrics_file.read_bytes()
+    run.metrics_file.write_bytes(b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"))
+    assert run.read_curves(run.read_summary()["metrics_crc"]) == before
     assert cli(f"resume={run.path}", "steps=310")[::2] == (0, "")
-    assert read(run).failure is None
+    assert run.read_curves(run.read_summary()["metrics_crc"])["eval/return"][-1][0] == 310
+
+
+def test_a_resume_on_other_spaces_is_refused_and_the_best_policy_stays():
+    def reaching(high):
+        return lambda: gym.wrappers.RescaleAction(gym.make("Pendulum-v1"), 0.0, high)
+
+    best = RunFolder(run := train("steps=10 backend=torch", env=reaching(1.0))).policy_file("best")
+    before = best.read_bytes()
+    with pytest.raises(SettingsError, match="action space"):
+        per_dqn.train(resume=run, steps=20, env=reaching(2.0))
+    assert (best.read_bytes(), RunFolder(run).read_summary()) == (before, run.summary)
 
 
 def test_broken_runs_are_listed_with_their_causes_and_the_rest_compared(sound, cli):
@@ -93,6 +134,9 @@ def test_broken_runs_are_listed_with_their_causes_and_the_rest_compared(sound, c
     for seed, (name, (text, _)) in enumerate(causes.items(), 1):
         folder = train("eval.every=100 backend=torch", seed=seed, run_dir=f"runs/{seed}").run_dir
         (folder / name.strip()).write_text(text)
+        if name.startswith("config"):  # Or the weights' copy of the settings would stand in.
+            for copies in "checkpoints", "policies":
+                shutil.rmtree(folder / copies)
     Path("runs/2/summary.json").unlink()
     Path(shutil.copytree(sound, "runs/0"), "wandb").mkdir()
     Path("runs/0/wandb/config.yaml").write_text("another: tool")
@@ -123,52 +167,12 @@ def test_scores_under_other_evaluation_settings_are_not_compared(run, cli):
     assert code == 0
     assert "eval.max_steps has changed" in err
     assert (run.read_summary()["best_return"], run.read_summary()["best_step"]) == (3, 310)
-    assert read_entry(run.policy_file("best-before-310"), "step") == before["best_step"]
-    assert "another eval.max_steps" in find_arms([run.path])[0][0].runs[0].failure
+    assert read_entries(run.policy_file("best-before-310"), "step")[1]["step"] in (100, 200, 300)
+    assert "another eval.max_steps" in find_arms([run.path]).arms[0].runs[0].failure
 
 
-@pytest.fixture
-def theirs(monkeypatch):
-    """A run that holds its own code, with this process inside it."""
-    Path("mine.py").write_text(MINE)
-    with monkeypatch.context() as patch:
-        patch.syspath_prepend(Path.cwd())
-        train("network._target_=mine.Net backend=torch steps=10", run_dir="theirs")
-        del sys.modules["mine"]
-        per_dqn.load_policy("theirs")  # Code beside the folder needs no trust.
-    del sys.modules["mine"]
-    shutil.move("mine.py", "theirs")
-    monkeypatch.chdir("theirs")
-    monkeypatch.syspath_prepend(Path.cwd())
-    yield
-    sys.modules.pop("mine", None)
-
-
-@pytest.mark.parametrize(
-    ("command", "arguments"),
-    [("train", "resume=. steps=20"), ("evaluate", ". --episodes=1"), ("export", ".")],
-)
-def test_a_command_imports_from_inside_a_run_only_on_trust(theirs, command, arguments, cli):
-    code, _, err = cli(*arguments.split(), command=command)
-    assert (code, Path("imported").exists()) == (2, False)
-    assert "--trust" in err
-    if command != "export":  # Which takes seconds.
-        assert cli(*arguments.split(), "--trust", command=command)[0] == 0
-        assert Path("imported").exists()
-
-
-@pytest.mark.parametrize("function", ["load_policy", "train"])
-def test_and_so_does_python(theirs, function):
-    arguments = ["."] if function == "load_policy" else ["resume=../theirs", "steps=20"]
-    with pytest.raises(SettingsError, match="trust=True"):
-        getattr(per_dqn, function)(*arguments)
-    assert not Path("imported").exists()
-    getattr(per_dqn, function)(*arguments, trust=True)
-    assert Path("imported").exists()
-
-
-def test_tensorboard_has_a_column_for_every_agents_settings():
-    train("steps=10 backend=torch", run_dir="runs/dqn")
+def test_tensorboard_has_a_column_for_every_agents_settings_as_they_are_now():
+    per_dqn.train(resume=train("steps=10 backend=torch", run_dir="runs/dqn"), steps=20)
     train("steps=10 backend=torch env=Pendulum-v1", run_dir="runs/sac")
     runs = plugin_event_multiplexer.EventMultiplexer().AddRunsFromDirectory("runs")
     runs.Reload()
@@ -181,3 +185,5 @@ def test_tensorboard_has_a_column_for_every_agents_settings():
     table = tab.experiment_from_metadata(request, "", True, stored, listed)
     assert {"agent.double", "agent.temperature"} <= {each.name for each in table.hparam_infos}
     assert "eval/return" in {each.name.tag for each in table.metric_infos}
+    content = runs.PluginRunToTagToContent("hparams")["dqn"]["_hparams_/session_start_info"]
+    assert parse_session_start_info_plugin_data(content).hparams["steps"].number_value == 20

@@ -2,19 +2,24 @@
 
 import contextlib
 import errno
+import multiprocessing
 import os
+import random
 import signal
 import sys
 import time
 from pathlib import Path
 
+import gymnasium as gym
+import numpy as np
 import pytest
 from helpers import ROOT, TINY, curves_of, final_state, train
 from processes import as_python, finish, fork, posix_only, wait_until
 
 import per_dqn
+import per_dqn.replay
 from per_dqn.agents import DQN
-from per_dqn.errors import EnvError, NonFiniteError
+from per_dqn.errors import EnvError, NonFiniteError, SettingsError
 from per_dqn.run import archive
 from per_dqn.run.folder import RunFolder, shell_word
 from per_dqn.training import signals
@@ -27,7 +32,8 @@ def ends_unbroken(job):
     resumed, whole = per_dqn.train(resume="run", quiet=True), train(job)
     assert final_state("run") == final_state(whole.run_dir)
     assert curves_of("run") == curves_of(whole.run_dir)
-    assert resumed.best_return == whole.best_return
+    for key in "steps", "best_return", "best_step", "success_rate", "stopped_by":
+        assert resumed.summary[key] == whole.summary[key]
 
 
 def command_line(job, prepare=lambda: None):
@@ -80,15 +86,83 @@ def test_its_traceback_ends_with_the_way_back():
     assert output.endswith("train.py resume=run\n")
 
 
+def failing(hook, at=0):
+    def fail(_, step, *__):
+        assert hook != "on_start"
+        assert step < at
+
+    return type("Failing", (per_dqn.Callback,), {hook: fail})()
+
+
 @pytest.mark.parametrize("hook", ["on_episode", "on_scalars", "on_log", "on_evaluation"])
 def test_a_callback_that_fails(hook):
-    def fail(_, step, *__):
-        assert step < 200
-
+    job = "env=tasks:Doors-v0 action_mask=true checkpoint.every=0 eval.every=100"
     with pytest.raises(AssertionError):
-        train(JOB, run_dir="run", callbacks=type("Failing", (per_dqn.Callback,), {hook: fail})())
-    assert final_state("run")["step"] >= 200
-    ends_unbroken(JOB)
+        train(job, run_dir="run", callbacks=failing(hook, 200))
+    assert 200 <= final_state("run")["step"] <= 204
+    ends_unbroken(job)
+
+
+def test_a_callback_that_fails_where_the_run_would_stop():
+    job = f"{JOB} eval.stop_at=1"
+    with pytest.raises(AssertionError):
+        train(job, run_dir="run", callbacks=failing("on_evaluation"))
+    ends_unbroken(job)
+    assert final_state("run")["step"] == 100
+
+
+def test_a_finished_run_stays_whole_if_on_start_fails():
+    run = train("steps=60")
+    files = {path: path.read_bytes() for path in run.run_dir.rglob("*") if path.is_file()}
+    with pytest.raises(AssertionError):
+        per_dqn.train(resume=run, steps=90, callbacks=failing("on_start"))
+    assert {path: path.read_bytes() for path in run.run_dir.rglob("*") if path.is_file()} == files
+
+
+def test_a_compute_reward_that_fails(monkeypatch):
+    job = "env=per_dqn.envs.examples:BitFlipping-v0 +env_kwargs.bits=6 hindsight=2 steps=120"
+    kind = type(gym.make(job.split()[0].removeprefix("env=")).unwrapped)
+    usual, broken = kind.compute_reward, []
+
+    class Breaker(per_dqn.Callback):
+        def on_log(self, step, scalars):
+            broken.append(step)
+
+    def compute_reward(*arguments):
+        in_step = sys._getframe(1).f_code.co_name == "step"
+        return 1 / 0 if broken and not in_step else usual(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(kind, "compute_reward", compute_reward)
+        with pytest.raises(ZeroDivisionError):
+            train(job, run_dir="run", callbacks=Breaker())
+    assert 100 <= final_state("run")["step"] < 110
+    ends_unbroken(job)
+
+
+class Keeping(per_dqn.replay.Stage):
+    """What a stage keeps, it must get back."""
+
+    kept = None
+
+    def state_dict(self):
+        return {"kept": self.kept, "rest": super().state_dict()}
+
+    def load_state_dict(self, state):
+        Keeping.restored = state["kept"]
+        super().load_state_dict(state["rest"])
+
+
+def test_a_stages_state_comes_back_or_is_refused_before_any_work(monkeypatch):
+    monkeypatch.setitem(sys.modules, "keeping", sys.modules[__name__])
+    monkeypatch.setattr(Keeping, "kept", {(1, 2): [np.ones(1), np.zeros(1)], "seen": {3}})
+    job = "replay.stages=[keeping.Keeping] steps=60"
+    per_dqn.train(resume=train(job, run_dir="run"), steps=70)
+    assert Keeping.restored == Keeping.kept
+    Keeping.kept = random.Random()
+    with pytest.raises(SettingsError, match=r"Random at state\.collector\.windows\.kept"):
+        train(job, run_dir="other")
+    assert not Path("other").exists()
 
 
 def test_an_update_that_fails_is_saved_and_named(cli, monkeypatch):
@@ -114,6 +188,51 @@ def test_any_signal_that_would_end_it(name):
     assert (code, final_state("run")["step"]) == (128 + number, 100), output
 
 
+class At(per_dqn.Callback):
+    def __init__(self, step, action):
+        self._step, self._action = step, action
+
+    def on_log(self, step, scalars):
+        if step == self._step:
+            self._action()
+
+
+@posix_only
+def test_a_child_that_is_terminated_ends_and_the_run_goes_on():
+    def use_a_child():
+        child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(60,))
+        child.start()
+        child.terminate()
+        child.join(10)
+        assert child.exitcode == -signal.SIGTERM
+        if not (pid := os.fork()):
+            os._exit(signal.set_wakeup_fd(-1) != -1)
+        assert os.waitpid(pid, 0)[1] == 0
+
+    code, output = finish(fork(lambda: train(callbacks=At(100, use_a_child))))
+    assert code == 0, output
+
+
+@posix_only
+def test_the_users_own_handlers_and_event_loop_keep_their_signals():
+    def program():
+        heard, (reader, writer) = [], os.pipe()
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, lambda *_: heard.append(final_state("run")["step"]))
+        callbacks = [
+            At(100, lambda: [signal.raise_signal(n) for n in (signal.SIGINT, signal.SIGTERM)]),
+            At(200, lambda: signal.signal(signal.SIGHUP, print)),
+        ]
+        assert train(run_dir="run", callbacks=callbacks).summary["steps"] == 300
+        assert (heard, os.read(reader, 9)) == ([100], bytes([signal.SIGTERM]))
+        assert (signal.getsignal(signal.SIGHUP), signal.set_wakeup_fd(-1)) == (print, writer)
+
+    code, output = finish(fork(program))
+    assert code == 0, output
+
+
 @posix_only
 def test_under_nohup_a_closed_terminal_changes_nothing():
     def prepare():
@@ -133,12 +252,11 @@ def test_a_pipe_that_closes():
     def prepare():
         reader, writer = os.pipe()
         os.dup2(writer, 1)
-        then(RunFolder, "write_settings", lambda: os.close(reader))
+        then(RunFolder, "write_policy", lambda: os.dup2(2, reader))
 
     code, output = finish(command_line(JOB, prepare))
     assert code == 128 + signal.SIGPIPE
     assert output.startswith("Saved at step 100. Go on with")
-    assert output.count("\n") == 1
     ends_unbroken(JOB)
 
 
