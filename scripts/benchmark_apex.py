@@ -48,30 +48,23 @@ def steps_per_second(actors: int) -> float:
 
 def message_sizes() -> str:
     """What an actor sends over twenty messages of random play."""
-    import torch
-
-    from per_dqn.agents import DQN
-    from per_dqn.config.compose import Composer
+    from per_dqn.config.application import Location
     from per_dqn.distributed import wire
     from per_dqn.distributed.actor import Outbox
-    from per_dqn.envs.fleet import Fleet
-    from per_dqn.envs.make import Recipe
-    from per_dqn.envs.probe import Probe
-    from per_dqn.envs.task import Task
-    from per_dqn.experiment.build import build_collector
+    from per_dqn.experiment.build import build_actor
+    from per_dqn.experiment.launch import Job
+    from per_dqn.training.console import Console
 
     rows = []
     for env_id in "CartPole-v1", "ALE/Pong-v5":
-        settings = Composer(Probe()).settings([f"env={env_id}"])
-        fleet = Fleet(Recipe.of(settings), evaluates=False)
-        task = Task.of(settings, fleet.first.observation_space, fleet.first.action_space)
-        learner = DQN(settings, task, torch.device("cpu"))
-        outbox, sizes = Outbox(settings, learner), list[int]()
-        collector = build_collector(settings, learner, fleet, outbox.add, print, lambda _: 1.0)
-        while len(sizes) < 20:
-            collector.step(1)
-            if outbox.full:
-                sizes.append(sum(part.nbytes for part in outbox.message([])))
+        settings = Job.compose([f"env={env_id}"], {}, Location()).settings
+        with build_actor(settings, None, (1,), Console()) as (learner, collect):
+            outbox, sizes = Outbox(settings, learner), list[int]()
+            collector = collect(outbox.add, lambda _: 1.0)
+            while len(sizes) < 20:
+                collector.step(1)
+                if outbox.full:
+                    sizes.append(sum(part.nbytes for part in outbox.message([], set())))
         up, down = sum(sizes) / len(sizes), wire.reply_size(wire.acting_part(learner))
         per_step = up / settings.apex.send_every, down / settings.apex.refresh_every
         rows.append([env_id, *(f"{size:,.0f}" for size in (up, down, *per_step))])

@@ -7,6 +7,7 @@ disk: writes fail midway in the same way.
 import argparse
 import collections
 import contextlib
+import functools
 import itertools
 import os
 import random
@@ -21,14 +22,15 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 import per_dqn
 from per_dqn.errors import RunError
-from per_dqn.run.archive import read_archive
 from per_dqn.run.folder import RunFolder
+from per_dqn.training.trackers import Tracker
 
 SMALL = (
-    "steps=2000 train.learning_starts=50 train.every=4 agent.batch_size=8 network.hidden=[16] "
+    "train.learning_starts=50 train.every=4 agent.batch_size=8 network.hidden=[16] "
     "replay.capacity=300 eval.every=250 eval.episodes=1 eval.max_steps=10 log.every=50 "
     "checkpoint.every=130 wrappers=[soak.Trap]"
 )
@@ -45,14 +47,24 @@ JOBS = [
     f"{GOALS}PointRoom-v0 agent=sac",
     "env=CartPole-v1 agent.munchausen=true replay=reaper backend=torch",
     "env=MinAtar/Breakout-v0 preprocess.frame_stack=2 network.conv=[[4,3,2]]",
-    f"env=Taxi action_mask=true {SHORT} num_envs=3 env_workers=1 steps=1000",
-    f"{GOALS}BitFlipping-v0 +env_kwargs.bits=6 num_envs=2 env_workers=1 steps=500",
+    f"env=Taxi action_mask=true {SHORT} num_envs=3 env_workers=1",
+    f"{GOALS}BitFlipping-v0 +env_kwargs.bits=6 num_envs=2 env_workers=1",
 ]
 SIGNALS = "SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGKILL"
-FAULTS = *SIGNALS, "step raises", "step raises", "reset raises", "full disk", "full disk"
+HOOKS = "on_start", "on_scalars", "on_episode", "on_log", "on_evaluation", "on_end"
+RAISERS = "step", "reset", "compute_reward", *HOOKS
+FAULTS = *SIGNALS, *RAISERS, "step", "full disk", "full disk"
+# These must not even end the run, so they come on top of another fault.
+MISHAPS = "none", "tracker", "move"
 _ORDER = "PER_DQN_SOAK"  # A variable, so that it reaches the workers.
 _STRUCK = 77
 _PLANTED = ZeroDivisionError  # A class of our own would exist twice: in __main__, and in soak.
+
+
+def _order() -> tuple[str, int, float, str]:
+    """The fault, the step at which it strikes, its size, and the mishap."""
+    fault, steps, amount, mishap = os.environ.get(_ORDER, "none:-1:0:none").split(":")
+    return fault, int(steps), float(amount), mishap
 
 
 class Trap(gym.Wrapper):
@@ -60,11 +72,15 @@ class Trap(gym.Wrapper):
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
-        self._fault, steps, amount = os.environ.get(_ORDER, "none:-1:0").split(":")
-        self._steps_left, self._amount = int(steps), float(amount)
+        self._fault, self._steps_left, self._amount, _ = _order()
+
+    def compute_reward(self, *goals_and_info: Any) -> Any:
+        if self._fault == "compute_reward" and self._steps_left <= 0:
+            raise _PLANTED
+        return self.env.get_wrapper_attr("compute_reward")(*goals_and_info)
 
     def reset(self, **options: Any) -> Any:
-        if self._fault == "reset raises" and self._steps_left <= 0:
+        if self._fault == "reset" and self._steps_left <= 0:
             raise _PLANTED
         return super().reset(**options)
 
@@ -76,7 +92,7 @@ class Trap(gym.Wrapper):
         return outcome
 
     def _spring(self) -> None:
-        if self._fault == "step raises":
+        if self._fault == "step":
             raise _PLANTED
         if self._fault == "full disk":
             size = int(300 ** (1 + self._amount))
@@ -86,6 +102,61 @@ class Trap(gym.Wrapper):
             # A little later, so that it may land anywhere: in an update, a save or an evaluation.
             number = getattr(signal, self._fault)
             threading.Timer(0.02 * self._amount**2, os.killpg, (0, number)).start()
+
+
+class Saboteur(per_dqn.Callback):
+    """Raises in the ordered hook, or moves the folder and puts a stranger's in its place."""
+
+    def __init__(self) -> None:
+        self._fault, _, amount, self._mishap = _order()
+        self._calls_left = int(3 * amount) if self._fault not in ("on_start", "on_end") else 0
+        for hook in HOOKS:
+            setattr(self, hook, functools.partial(self._hear, hook))
+
+    def _hear(self, hook: str, first: Any, *_: Any) -> None:
+        if hook == "on_start":
+            self._folder = Path(first).absolute()
+        if hook == "on_scalars" and self._mishap == "move" and not _moved(self._folder).exists():
+            self._folder.rename(_moved(self._folder))
+            self._folder.mkdir()
+        if hook == self._fault:
+            self._calls_left -= 1
+            if self._calls_left < 0:
+                raise _PLANTED
+
+
+class Flaky(Tracker):
+    """A tracker whose service fails at half of its calls. It notes each failure in a file."""
+
+    def __init__(self, failures: Path) -> None:
+        super().__init__("json")
+        self._failures = failures
+
+    def _connect(self, *_: Any) -> Any:
+        if random.SystemRandom().random() < 0.5:
+            self._failures.touch()
+            raise ConnectionError
+        return self
+
+    _send = _finish = _connect
+
+
+def _moved(folder: Path) -> Path:
+    return folder.with_suffix(".moved")
+
+
+def tidy_up(folder: Path) -> list[str]:
+    """The mishaps that an attempt has met."""
+    met = []
+    if _moved(folder).exists():
+        if folder.exists():
+            folder.rmdir()  # It fails if the run has written anything under its old name.
+        _moved(folder).rename(folder)
+        met.append("move")
+    with contextlib.suppress(FileNotFoundError):
+        folder.with_suffix(".failures").unlink()
+        met.append("tracker")
+    return met
 
 
 def attempt(job: list[str], folder: Path, order: str) -> bool:
@@ -108,10 +179,13 @@ def attempt(job: list[str], folder: Path, order: str) -> bool:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGHUP, signal.SIG_DFL)
         with open(os.devnull, "w") as nowhere, contextlib.redirect_stderr(nowhere):
+            callbacks: list[Any] = [Saboteur()]
+            if order.endswith("tracker"):
+                callbacks.append(Flaky(folder.with_suffix(".failures")))
             if RunFolder(folder).holds_run():
-                per_dqn.train(resume=folder, quiet=True)
+                per_dqn.train(resume=folder, callbacks=callbacks, quiet=True)
             else:
-                per_dqn.train(job, run_dir=folder, quiet=True)
+                per_dqn.train(job, run_dir=folder, callbacks=callbacks, quiet=True)
         code = 0
     except expected:
         code = _STRUCK
@@ -130,14 +204,16 @@ def outcome(path: Path) -> dict[str, Any]:
     found: dict[str, Any] = {
         tag: [point[::2] for point in points] for tag, points in curves.items()
     }
-    with read_archive(folder.checkpoints()[-1]) as state:
-        weights = state["trainer"]["learner"]["networks"] | state["best"]["weights"]
-    return found | {name: tensor.tobytes() for name, tensor in weights.items()}
+    with folder.read_checkpoint() as state:
+        weights = state["trainer"]["learner"]["networks"] | folder.read_policy("best")["weights"]
+    found |= {key: summary[key] for key in ("best_step", "best_return", "success_rate")}
+    return found | {name: np.asarray(each).tobytes() for name, each in weights.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=1000)
+    parser.add_argument("--steps", type=int, default=2000, help="of the longest runs")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     rng, struck = random.Random(args.seed), collections.Counter[str]()
@@ -145,12 +221,17 @@ def main() -> None:
     for number, overrides in enumerate(itertools.cycle(JOBS)):
         if struck.total() >= args.faults:
             break
-        job, before = f"{SMALL} {overrides} seed={rng.randrange(10**6)}".split(), struck.total()
+        steps = args.steps // 3 if "env_workers" in overrides else args.steps  # They start slowly.
+        job = f"{SMALL} {overrides} steps={steps} seed={rng.randrange(10**6)}".split()
+        before = struck.total()
         whole, broken = root / f"{number}-whole", root / f"{number}-broken"
         per_dqn.train(job, run_dir=whole, quiet=True)
+        faults = [each for each in FAULTS if each != "compute_reward" or "hindsight" in overrides]
         while RunFolder(broken).read_summary() is None:
-            fault = rng.choice(FAULTS)
-            struck[fault] += attempt(job, broken, f"{fault}:{rng.randint(1, 50)}:{rng.random()}")
+            fault, mishap = rng.choice(faults), rng.choice(MISHAPS)
+            order = f"{fault}:{rng.randint(1, 50)}:{rng.random()}:{mishap}"
+            struck[fault] += attempt(job, broken, order)
+            struck.update(tidy_up(broken))
         expected, found = outcome(whole), outcome(broken)
         if differing := [key for key in expected if found.get(key) != expected[key]]:
             sys.exit(f"{broken} differs from {whole} in {', '.join(differing)}")

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import distributed as dist
 
-from per_dqn.agents import DQN
 from per_dqn.config import Settings, validate
 from per_dqn.distributed import wire
 from per_dqn.distributed.frames import FrameSender
@@ -38,7 +37,6 @@ def act() -> None:
     key = dist.get_rank(), orders["step"]  # A restarted job must not replay its old episodes.
     epsilon = epsilon_of(dist.get_rank() - 1, dist.get_world_size() - 1)
     with build.build_actor(settings, orders["task"], key, Console()) as (learner, collect):
-        assert isinstance(learner, DQN)
         outbox = Outbox(settings, learner)
         _serve(settings, learner, collect(outbox.add, lambda _: epsilon), outbox)
 
@@ -46,7 +44,7 @@ def act() -> None:
 class Outbox:
     """Stands in for the buffer, and turns what it is given into messages."""
 
-    def __init__(self, settings: Settings, learner: DQN) -> None:
+    def __init__(self, settings: Settings, learner: Any) -> None:
         self._learner, self._count = learner, settings.apex.send_every
         self._message = np.zeros((), wire.message_dtype(settings, learner.task))
         self._info_keys = settings.log.info
@@ -93,7 +91,7 @@ class Outbox:
         return message, new_frames
 
 
-def _serve(settings: Settings, learner: DQN, collector: Collector, outbox: Outbox) -> None:
+def _serve(settings: Settings, learner: Any, collector: Collector, outbox: Outbox) -> None:
     """Exploration follows the whole run's step, of which an actor makes only its share."""
     refresh_every = next_refresh = settings.apex.refresh_every
     weights_from, run_step = _exchange([], learner)
@@ -113,7 +111,7 @@ def _serve(settings: Settings, learner: DQN, collector: Collector, outbox: Outbo
                 weights_from, next_refresh = updates, step - step % refresh_every + refresh_every
 
 
-def _exchange(parts: list[np.ndarray], learner: DQN | None) -> list[int]:
+def _exchange(parts: list[np.ndarray], learner: Any | None) -> list[int]:
     """Send a message and await its reply, which holds new weights if `learner` is given.
 
     An actor has at most one message under way, which is what bounds the learner's queue.

@@ -26,7 +26,6 @@ def run(
     make_source: build.MakeSource | None = None,
 ) -> Result:
     """`command` is how the user starts a run. `make_source` replaces the local collector."""
-    request = _bridged(request)
     with contextlib.ExitStack() as stack:
         folder = request.folder
         if folder and request.resumes:
@@ -114,27 +113,3 @@ def _introduce(built: build.Run, console: Console) -> None:
         console.say(line)
     if not settings.hindsight and goals.has_goals(built.env.observation_space):
         console.say("Hint: this environment has goals; hindsight=4 learns from the missed ones.")
-
-
-def _bridged(request: Any) -> Any:
-    if not hasattr(request, "given"):
-        return request
-    from pathlib import Path
-
-    from per_dqn.config.literals import named
-
-    given, settings = request.given, request.settings
-    if given.env:
-        settings = settings.model_copy(update={"env_factory": named(given.env)})
-    if given.eval_env:
-        section = settings.eval.model_copy(update={"env_factory": named(given.eval_env)})
-        settings = settings.model_copy(update={"eval": section})
-    if given.wrappers:
-        wrappers = [
-            entry.model_copy(update={"target": named(each)}) if callable(each) else entry
-            for entry, each in zip(settings.wrappers, given.wrappers, strict=True)
-        ]
-        settings = settings.model_copy(update={"wrappers": wrappers})
-    parent = Path("runs").absolute()
-    vars(request).update(settings=settings, callbacks=given.callbacks, trust=False, parent=parent)
-    return request

@@ -59,7 +59,3 @@ def _source(settings: Settings) -> Iterator[RunFolder]:
         yield RunFolder(settings.init_from)
     except SettingsError as error:
         raise SettingsError(f"init_from={settings.init_from}: {error}") from None
-
-
-def with_its_scaling(settings: Settings, say: Callable[[str], None]) -> Settings:
-    return adopt(settings, True, say)

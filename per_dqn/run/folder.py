@@ -92,18 +92,20 @@ class RunFolder(Directory):
 
     def read_settings(self) -> Settings:
         """Those of `config.yaml`, or if that is damaged, those that the weights carry."""
-        recorded = next(map(validate, self.recorded("settings")), None)
+        recorded = next(self.recorded("settings"), {})
         try:
-            settings = self._read_config()
+            settings = self._read_config(recorded)
         except (DamagedError, SettingsError):
-            if recorded is None:
+            if not recorded:
                 raise
-            return recorded
-        for key, (now, then) in settings.differences(recorded or settings).items():
+            return validate(recorded)
+        for key, (now, then) in (
+            settings.differences(validate(recorded)).items() if recorded else ()
+        ):
             if not key.startswith(FREE_ON_RESUME):
                 raise SettingsError(
                     f"{self.path / 'config.yaml'} was edited: it has {key}={now}, but "
-                    f"this run was trained with {then}; put that back, or start a new run"
+                    f"this run was trained with {then}; put that back, or delete the file"
                 )
         return settings
 
@@ -115,7 +117,7 @@ class RunFolder(Directory):
                 if value := migrate(entries, found, self.root).get(key):
                     yield value
 
-    def _read_config(self) -> Settings:
+    def _read_config(self, recorded: Mapping[str, Any]) -> Settings:
         """As plain data: nothing in it is interpolated."""
         if not self.config_file.is_file():
             inner = next(self.path.glob("*/config.yaml"), None)
@@ -132,7 +134,13 @@ class RunFolder(Directory):
         if not isinstance(values, dict) or "format" not in values:
             raise SettingsError(f"{self.path} holds no run: its config.yaml is not a run's")
         check_format(found := values.pop("format"), self.root)
-        return validate(migrate({"settings": values}, found, self.root)["settings"])
+        try:
+            values = migrate({"settings": values}, found, self.root)["settings"]
+        except (TypeError, AttributeError) as error:
+            raise DamagedError.of(self.config_file, error) from error
+        if lost := recorded.keys() - values.keys():
+            raise DamagedError.of(self.config_file, f"it has lost {min(lost)}")
+        return validate(values)
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         with atomic_file(self.summary_file) as file:
@@ -235,7 +243,7 @@ class RunFolder(Directory):
         """Of those that a checkpoint has a copy of, the ones that are lost or damaged."""
         found = []
         try:
-            self._read_config()
+            self._read_config(next(self.recorded("settings"), {}))
         except (DamagedError, SettingsError):
             found.append("config.yaml")
         for path in map(self.policy_file, POLICIES):

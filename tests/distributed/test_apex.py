@@ -22,7 +22,7 @@ from per_dqn.distributed import wire
 from per_dqn.distributed.actor import Outbox, actors_settings, epsilon_of
 from per_dqn.distributed.apex import learner_threads
 from per_dqn.distributed.frames import FrameReceiver, FrameSender
-from per_dqn.experiment import build
+from per_dqn.replay.building import build_replay
 from per_dqn.run.archive import read_archive
 from per_dqn.run.folder import RunFolder
 from per_dqn.training.calibration import Calibrator
@@ -68,7 +68,7 @@ def worker(launcher, rank):
 
 def stored_buffer():
     settings = RunFolder("run").read_settings()
-    replay = build.build_replay(settings, task_for(settings))
+    replay = build_replay(settings, task_for(settings))
     with read_archive(RunFolder("run").checkpoints()[-1]) as state:
         replay.load_state_dict(state["trainer"]["replay"])
     return replay

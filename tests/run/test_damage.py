@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from helpers import ROOT, TINY, edit_config, events, final_state, flip_a_byte, plain, train
+from per_dqn.analysis.grouping import find_arms
 from tensorboard.backend.event_processing import data_provider, plugin_event_multiplexer
 from tensorboard.context import RequestContext
 from tensorboard.plugins.base_plugin import TBContext
@@ -15,7 +16,6 @@ from tensorboard.plugins.hparams.backend_context import Context
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
 import per_dqn
-from per_dqn.analysis.grouping import find_arms
 from per_dqn.errors import SettingsError
 from per_dqn.run.archive import DamagedError, read_entries
 from per_dqn.run.folder import EVENT_FILES, RunFolder
@@ -69,7 +69,9 @@ def test_resuming_rebuilds_a_damaged_file(sound, name, damage, cli):
     assert folder.config_file.read_bytes() == whole.config_file.read_bytes()
     for which in "best", "last":
         assert plain(folder.read_policy(which, pytest.fail)) == plain(whole.read_policy(which))
-    found, expected = (each.read_curves(each.read_summary()["metrics_crc"]) for each in (folder, whole))
+    found, expected = (
+        each.read_curves(each.read_summary()["metrics_crc"]) for each in (folder, whole)
+    )
     assert found.keys() == expected.keys()
     for tag in expected:
         np.testing.assert_allclose(found[tag], expected[tag], rtol=1e-6, atol=0.002)
@@ -92,7 +94,9 @@ def test_init_from_takes_the_newest_sound_checkpoint_and_its_network(capsys):
     assert f"using the previous checkpoint, {older.name}" in capsys.readouterr().err
     assert newest.exists()
     with RunFolder(source).read(older) as state:
-        assert final_state(run)["learner"]["networks"] == plain(state["trainer"]["learner"]["networks"])
+        assert final_state(run)["learner"]["networks"] == plain(
+            state["trainer"]["learner"]["networks"]
+        )
 
 
 def test_with_both_copies_damaged_the_curves_stay_marked(run, cli):

@@ -141,7 +141,10 @@ def test_every_way_to_name_code(changes, monkeypatch):
     [
         {"env": "MinAtar/Breakout-v1"},
         {"env": "per_dqn.envs.examples:PointRoom-v0"},
-        {"env": "Taxi", "wrappers": [{"_target_": "gymnasium.wrappers.ClipReward", "max_reward": 1}]},
+        {
+            "env": "Taxi",
+            "wrappers": [{"_target_": "gymnasium.wrappers.ClipReward", "max_reward": 1}],
+        },
     ],
     ids=str,
 )
