@@ -13,17 +13,16 @@ from per_dqn.agents.exploration import Masks
 from per_dqn.agents.learner import agent_class, load_weights
 from per_dqn.config import validate
 from per_dqn.envs import masks
-from per_dqn.envs.spaces import rebuild, row_of, unbatched
+from per_dqn.envs.spaces import row_of, unbatched
 from per_dqn.envs.task import Task
-from per_dqn.errors import RunError, SettingsError
+from per_dqn.errors import SettingsError
+from per_dqn.guest.modes import own_torch
 from per_dqn.inference.graph import Decode, encoder
 from per_dqn.networks.greedy import Greedy, GreedyQ
 from per_dqn.networks.layers import set_noise
 from per_dqn.networks.scaling import Scaling
-from per_dqn.run.archive import read_archive
 from per_dqn.run.folder import RunFolder
-from per_dqn.run.migrate_task import stored_task
-from per_dqn.run.trust import no_imports_from
+from per_dqn.run.trust import POLICY, trusted
 
 _NEEDS_MASK = (
     "this policy learned only the values of legal actions, so it needs the environment's mask: "
@@ -69,6 +68,7 @@ class Policy(nn.Module):
         actions = [self.task.actions.decode(action) for action in self.choose(rows, legal)]
         return actions[0] if batch is None else np.array(actions)
 
+    @own_torch()
     @torch.inference_mode()
     def q_values(self, obs: Any) -> np.ndarray:
         """Each action's discounted return, in the task's units: [actions] or [batch, actions]."""
@@ -81,6 +81,7 @@ class Policy(nn.Module):
         values = self.scaling.in_users_units(learned, raw).cpu().numpy()
         return values[0] if batch is None else values
 
+    @own_torch()
     @torch.inference_mode()
     def choose(self, rows: Sequence[np.ndarray], legal: Masks = None) -> list[Any]:
         """`act` in the agent's terms: for observations as stored, its own actions."""
@@ -126,33 +127,14 @@ def load_policy(
 ) -> Policy:
     """The run's `"best"` or `"last"` policy, on the CPU. It needs no environment.
 
-    `trust` lets it import files from inside the run's folder.
+    `trust` lets someone else's run import the classes that it names.
     """
-    if which not in ("best", "last"):
-        raise SettingsError(f'which must be "best" or "last", got {which!r}')
-    folder = RunFolder(os.fspath(run_dir))
-    path = folder.policy_file(which)
-    if not path.is_file():
-        folder.read_settings()
-        first = "evaluation" if which == "best" else "checkpoint"
-        raise RunError(f"{folder.path} has no {which} policy before its first {first}")
-    with (
-        no_imports_from(run_dir, trust),
-        read_archive(path) as stored,
-        torch.random.fork_rng(devices=[]),
-    ):
-        settings = validate(stored["settings"])
-        if "task" in stored:
-            task = Task.rebuild(stored["task"])
-        else:
-            described = stored["observation_space"], stored["action_space"]
-            if "dtype" in str(described).replace("dtype=", ""):
-                task = Task.of(settings, *map(rebuild, described))
-            else:
-                task = Task.rebuild(stored_task(stored["settings"], *described))
+    with trusted(run_dir, trust, POLICY), own_torch(), torch.random.fork_rng(devices=[]):
+        stored = RunFolder(run_dir).read_policy(which)
+        settings, task = validate(stored["settings"]), Task.rebuild(stored["task"])
         greedy = agent_class(settings).build_policy(settings, task)
         scaling = architecture.scaling(settings, task)
         load_weights(greedy, stored["weights"])
-        load_weights(scaling, stored.get("scaling", {}))
-    set_noise(greedy, False)
-    return Policy(greedy, scaling, task, settings.preprocess.frame_stack > 1).eval()
+        load_weights(scaling, stored["scaling"])
+        set_noise(greedy, False)
+        return Policy(greedy, scaling, task, settings.preprocess.frame_stack > 1).eval()

@@ -1,36 +1,144 @@
-"""A stored policy's score, on seeds that its run has not seen."""
+"""A stored policy's score on episodes that its run has not seen, alone or beside baselines."""
 
-from collections.abc import Sequence
+import contextlib
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from per_dqn.config import Settings
+from per_dqn.agents.exploration import Act
+from per_dqn.config import Settings, literals
 from per_dqn.config.streams import Stream
+from per_dqn.envs.datasets import Recording, unused_folder
 from per_dqn.envs.episodes import Episodes
-from per_dqn.inference.policy import Policy
-from per_dqn.training.collector import FinishedEpisode
-from per_dqn.training.evaluation import Watch, evaluate, step_limit
-from per_dqn.training.recorder import SUCCESS, number_in, success_rate
+from per_dqn.envs.make import EnvFactory
+from per_dqn.envs.task import Task
+from per_dqn.errors import SettingsError
+from per_dqn.guest.state import restored
+from per_dqn.inference import baselines as simple
+from per_dqn.inference.policy import load_policy
+from per_dqn.inference.results import Evaluation, Score
+from per_dqn.inference.video import camera, check_video
+from per_dqn.run.archive import writing
+from per_dqn.run.folder import RunFolder
+from per_dqn.run.outputs import output_file
+from per_dqn.run.trust import EVALUATION, trusted
+from per_dqn.training import evaluation
+from per_dqn.training.recorder import success_of, success_rate
+
+_CHOOSING, _DRAWING = 1, 2  # Keys of the streams that the baselines use.
+_MOST_EPISODES = 1_000_000
 
 
-def play(
-    policy: Policy, env: gym.Env, settings: Settings, episodes: int, watch: Watch
-) -> list[FinishedEpisode]:
-    seeds = Stream.LATER_EVALUATION.integers(settings, episodes)
-    limit = step_limit(env, settings.eval.max_steps)
-    return evaluate(Episodes(env, policy.task, 0), policy.choose, seeds, limit, watch)
+def evaluate(
+    run_dir: str | os.PathLike[str],
+    which: str = "best",
+    *,
+    episodes: int = 20,
+    env: str | Callable[..., gym.Env] | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Callable[[gym.Env], gym.Env]] | None = None,
+    baselines: bool = False,
+    rule: Any = None,
+    video: str | os.PathLike[str] | None = None,
+    record: str | os.PathLike[str] | None = None,
+    force: bool = False,
+    trust: bool = False,
+) -> Evaluation:
+    """Play greedy episodes on the run's held-out environment, or if it has none, on its own.
+
+    `env` names another, `env_kwargs` change its arguments, and `wrappers` replace the run's.
+    `baselines` adds random play and the best constant action, and `rule` your own function of the
+    observation, all on the same episodes. `video` films the first episode as .mp4 or .gif, and
+    `record` keeps them all as a Minari dataset.
+    """
+    if isinstance(episodes, bool) or episodes not in range(1, _MOST_EPISODES + 1):
+        raise SettingsError(f"episodes must be from 1 to {_MOST_EPISODES:,}, got {episodes!r}")
+    dataset = None if record is None else unused_folder(os.fspath(record))
+    with restored(), trusted(run_dir, trust, EVALUATION), contextlib.ExitStack() as stack:
+        policy = load_policy(run_dir, which, trust=trust)
+        settings = RunFolder(run_dir).read_settings()
+        factory, label = _factory(settings, env, env_kwargs or {}, wrappers)
+        film = None
+        if video is not None:  # Before the environment is made, which may change the folder.
+            check_video(video)
+            film = stack.enter_context(output_file(video, run_dir, force))
+        instance = stack.enter_context(factory.make_unstacked(render=bool(film)))
+        recording = dataset and Recording(instance, str(record), dataset)
+        player = _Player(factory.stacked(recording or instance), policy.task, settings, episodes)
+        by_rule = None if rule is None else simple.users_rule(rule, player.env)
+        fps = 60 / settings.atari.frame_skip if factory.family == "atari" else None
+        with camera(instance, film, fps) as watch:
+            score = player.score(policy.choose, watch)
+        if recording:
+            with writing(recording.folder):
+                recording.save()
+        scores, constant = player.baselines() if baselines else ({}, None)
+        if by_rule:
+            scores["rule"] = player.score(by_rule)
+    return Evaluation(label, which, score, scores, constant, dataset)
 
 
-def with_interval(played: Sequence[FinishedEpisode]) -> str:
-    returns = [episode.score for episode in played]
-    rate = success_rate([number_in(episode.info, SUCCESS) for episode in played])
-    success = "" if rate is None else f"; success rate {rate:.0%}"
-    if len(returns) == 1:
-        return f"{returns[0]:.2f} in 1 episode, which gives no interval{success}"
-    resampled = np.random.default_rng(0).choice(returns, (2000, len(returns))).mean(1)
-    low, high = np.quantile(resampled, [0.025, 0.975])
-    return (
-        f"{np.mean(returns):.2f} over {len(returns)} episodes "
-        f"(95% bootstrap interval {low:.2f} to {high:.2f}){success}"
-    )
+class _Player:
+    """Plays any policy on the same episodes."""
+
+    def __init__(self, env: gym.Env, task: Task, settings: Settings, episodes: int) -> None:
+        self.env = Episodes(env, task, 0, warn=warnings.warn, say=warnings.warn)
+        self._settings, self._limit = settings, settings.eval.max_steps
+        self._seeds = Stream.LATER_EVALUATION.integers(settings, int(episodes))
+
+    def score(self, act: Act, watch: evaluation.Watch = lambda episode: None) -> Score:
+        played = evaluation.evaluate(self.env, act, self._seeds, self._limit, watch)
+        rate = success_rate([success_of(episode.info) for episode in played])
+        return Score([episode.score for episode in played], rate, evaluation.cut_note(played))
+
+    def baselines(self) -> tuple[dict[str, Score], Any]:
+        """Their scores, and the constant action, which is chosen on episodes of its own."""
+        actions, stream = self.env.task.actions, Stream.LATER_EVALUATION
+        rng = np.random.default_rng(stream.seed(self._settings, _DRAWING))
+
+        def total(act: Act, count: int) -> float:
+            seeds = stream.integers(self._settings, count, _CHOOSING)
+            return sum(
+                each.score for each in evaluation.evaluate(self.env, act, seeds, self._limit)
+            )
+
+        best = simple.best_constant(actions, total, 2 * len(self._seeds), rng)
+        acts = {"random": simple.random_play(actions, rng), "constant": simple.constant(best)}
+        return {name: self.score(act) for name, act in acts.items()}, actions.decode(best)
+
+
+def _factory(
+    settings: Settings, env: Any, kwargs: Mapping[str, Any], wrappers: Sequence[Any] | None
+) -> tuple[EnvFactory, str]:
+    """Also its name. What the caller replaces is not looked up, since a lambda can't be."""
+    if not (env is None or isinstance(env, str) or callable(env)):
+        raise SettingsError(f"env must be an id, a class or a function, got {env!r}")
+    if wrappers is not None:
+        settings = settings.model_copy(update={"wrappers": []})
+    name, maker, own = settings.env, settings.env_factory, settings.env_kwargs
+    options, note = settings.eval, ""
+    if env is None and (options.env or options.env_factory or options.env_kwargs):
+        other = options.env_factory or options.env
+        if other and other != (maker or name):
+            name, maker, own = options.env or other, options.env_factory, {}
+        own, note = {**own, **options.env_kwargs}, " (held out)"
+    elif env is not None:
+        given = env if isinstance(env, str) else literals.named(env)
+        if given != (maker or name):
+            name, own = given, {}
+        maker = None if isinstance(env, str) else given
+    changes = {"env": name, "env_factory": maker, "env_kwargs": _merged(own, kwargs)}
+    factory = EnvFactory.of(settings.model_copy(update=changes))
+    return factory.elsewhere(wrappers=wrappers), name + note
+
+
+def _merged(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(stored)
+    for key, value in changes.items():
+        nested = isinstance(value, dict) and isinstance(stored.get(key), dict)
+        merged[key] = _merged(stored[key], value) if nested else value
+    return merged

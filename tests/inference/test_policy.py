@@ -1,8 +1,10 @@
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from gymnasium.vector.utils import concatenate, create_empty_array
 from helpers import train
+from tasks import Scripted
 
 from per_dqn import load_policy
 from per_dqn.errors import SettingsError
@@ -42,8 +44,9 @@ def test_a_masked_policy_and_its_export_pick_the_best_legal_action(cli):
     assert policy.q_values(obs[0]).tolist() == pytest.approx([1, 2, 3, 4], abs=0.2)
     assert policy.act(obs, mask=masks).tolist() == [4, 2, 1]
     assert policy.act(obs[1], mask=masks[1]) == 2
-    with pytest.warns(UserWarning, match="without mask="):
-        policy.act(obs[0])
+    for unmasked in lambda: policy.act(obs[0]), lambda: policy(torch.from_numpy(obs)):
+        with pytest.raises(ValueError, match="needs the environment's mask"):
+            unmasked()
     for bad, message in (
         (masks[0], "one mask each"),
         (masks * 0, "no legal"),
@@ -68,3 +71,19 @@ def test_a_mask_in_the_observation_is_obeyed_unasked(stack):
             "action_mask": np.array([1 - mask, mask][-stack:]),
         }
         assert policy.act(obs if stack > 1 else {key: part[0] for key, part in obs.items()}) == door
+
+
+def test_a_policy_without_memory_ignores_resets_and_rewards():
+    policy, obs = load_policy(train("steps=1")), np.float32([0, 1, 0, 1])
+    expected = policy.act(obs)
+    policy.reset()
+    assert policy.act(obs, reward=5.0) == expected
+    with pytest.raises(TypeError):
+        policy.act(obs, None, 5.0)
+
+
+def test_an_observation_that_looks_like_a_batch_gets_one_action():
+    obs = np.float32([[0.5, 0.5]])
+    policy = load_policy(train("steps=1", env=lambda: Scripted(usual=obs)))
+    assert policy.act(obs) in Scripted.action_space
+    assert policy.act(np.zeros((3, 2))).shape == (3,)

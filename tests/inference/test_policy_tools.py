@@ -1,8 +1,11 @@
-import re
+import json
 import sys
+from pathlib import Path
 
+import gymnasium as gym
 import imageio.v2 as imageio
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -11,6 +14,9 @@ from helpers import train
 from toys import OBSERVATIONS
 
 from per_dqn import load_policy
+from per_dqn.envs.spaces import rebuild
+from per_dqn.errors import EnvError
+from per_dqn.inference.video import camera
 
 
 def inputs(policy, count):
@@ -25,7 +31,7 @@ def inputs(policy, count):
 
 @pytest.mark.parametrize("obs", [name for name in OBSERVATIONS if name != "sequence"])
 def test_a_batch_gets_the_same_actions_as_single_observations(obs):
-    job = "env=toys:Spaces-v0 steps=1 preprocess.scale_by_bounds=true"
+    job = "env=toys:Spaces-v0 steps=1"
     policy = load_policy(train(job, env_kwargs={"obs": obs, "action": "box"}))
     observations, batch = inputs(policy, 5)
     expected = [policy.act(each) for each in observations]
@@ -35,7 +41,6 @@ def test_a_batch_gets_the_same_actions_as_single_observations(obs):
 @pytest.mark.parametrize(
     "job",
     [
-        "env=MountainCar-v0 steps=1",
         "env=FrozenLake-v1 agent=rainbow",
         "env=MinAtar/Breakout-v0 network.dueling=true",
         "env=toys:Spaces-v0 +env_kwargs.obs=dict +env_kwargs.action=box",
@@ -53,19 +58,71 @@ def test_onnx_runtime_picks_the_same_actions(cli, job):
         np.testing.assert_allclose(actions, [policy.act(obs) for obs in observations], atol=1e-5)
 
 
-def test_evaluate_gives_the_mean_inside_its_interval(cli):
-    code, out, _ = cli(train("eval.max_steps=500").run_dir, "--episodes", 30, command="evaluate")
-    mean, low, high = map(float, re.findall(r"\d+\.\d\d", out))
-    assert code == 0
-    assert "over 30 episodes" in out
-    assert 8 <= low < mean < high <= 500
+def test_a_model_has_the_spaces_own_types_and_describes_itself(cli):
+    class Narrow(gym.Env):
+        observation_space = spaces.Discrete(3, dtype=np.int32)
+        action_space = spaces.MultiDiscrete([2, 2], np.int32, start=[0, 5])
+
+        def reset(self, *, seed=None, options=None):
+            return np.int32(1), {}
+
+        def step(self, action):
+            return np.int32(1), 0.0, True, False, {}
+
+    run = train("steps=1", env=Narrow)
+    assert load_policy(run).act(1).dtype == np.int32
+    Path("policy.onnx").write_text("mine")
+    for output, message in ("policy.onnx", "--force"), ("policy.tflite", "must end in .onnx"):
+        code, _, error = cli(run.run_dir, "--output", output, command="export")
+        assert (code, message in error) == (2, True)
+    assert (Path("policy.onnx").read_text(), Path("policy.tflite").exists()) == ("mine", False)
+    assert cli(run.run_dir, "--force", command="export")[0] == 0
+    [action] = onnxruntime.InferenceSession("policy.onnx").run(None, {"obs": np.int32([1])})
+    assert action[0] in Narrow.action_space
+    model = onnx.load("policy.onnx")
+    assert [entry.version for entry in model.opset_import] == [18]
+    metadata = {entry.key: json.loads(entry.value) for entry in model.metadata_props}
+    assert metadata["actions"] == [[0, 5], [0, 6], [1, 5], [1, 6]]
+    assert rebuild(metadata["observation_space"]) == Narrow.observation_space
+
+
+def filmed(*frames):
+    env, shown = gym.Env(), iter(frames)
+    env.render_mode, env.render = "rgb_array", lambda: next(shown)
+    with camera(env, Path("a.gif"), None) as watch:
+        for _ in frames:
+            watch(0)
+    return [int(frame[0, 0, 0]) for frame in imageio.mimread("a.gif")]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white"), [("u1", 255), ("i8", 255), ("f4", 255), ("f4", 1), ("f8", 1)]
+)
+@pytest.mark.parametrize("shape", [(4, 4), (4, 4, 3)])
+def test_a_video_has_the_true_greys(dtype, white, shape):
+    frames = [np.full(shape, grey * white / 255).astype(dtype) for grey in (0, 102, 255, 1)]
+    assert filmed(*frames) == [0, 102, 255, 1]
+
+
+@pytest.mark.parametrize("frame", [None, "text", np.full((4, 4, 3), 999), np.zeros((3, 9, 9))])
+def test_a_frame_that_is_no_picture_is_refused(frame):
+    with pytest.raises(EnvError, match="needs render"):
+        filmed(frame)
+
+
+def test_a_video_replaces_no_file_of_the_users(cli):
+    run = train("env=MinAtar/Breakout-v0 steps=1")
+    Path("a.gif").write_text("mine")
+    code, _, error = cli(run.run_dir, "--video=a.gif", command="evaluate")
+    assert (code, "--force" in error, Path("a.gif").read_text()) == (2, True, "mine")
+    assert cli(run.run_dir, "--video=a.gif", "--force", "--episodes=1", command="evaluate")[0] == 0
+    assert len(imageio.mimread("a.gif")) > 3
 
 
 @pytest.mark.parametrize(
     ("env", "video"),
     [
         ("CartPole-v1", "a b.mp4"),
-        ("MinAtar/Breakout-v0", "a.gif"),
         ("ALE/Pong-v5 steps=1", "-a.mp4"),
     ],
 )

@@ -1,0 +1,103 @@
+"""What a policy is held against: random play, the best constant action, and the user's rule."""
+
+import inspect
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from per_dqn.agents.exploration import Act, Masks
+from per_dqn.envs.actions import Actions
+from per_dqn.envs.episodes import Episodes
+from per_dqn.envs.masks import MASK
+from per_dqn.errors import SettingsError
+
+_GRID_POINTS, _MOST_POINTS = 32, 256  # Constant actions to try in a Box: as a rule, and at most.
+
+TotalReturn = Callable[[Act, int], float]  # Over the first so many of some fixed episodes.
+
+
+def random_play(actions: Actions, rng: np.random.Generator) -> Act:
+    def act(observations: Sequence[np.ndarray], masks: Masks = None) -> list[Any]:
+        if actions.kind != "discrete":
+            return [rng.uniform(-1, 1, actions.size).astype(np.float32)]
+        return [rng.choice(actions.size if masks is None else np.flatnonzero(masks[0]))]
+
+    return act
+
+
+def constant(action: Any) -> Act:
+    """Where the action is illegal, it takes the legal one with the nearest number."""
+
+    def act(observations: Sequence[np.ndarray], masks: Masks = None) -> list[Any]:
+        if masks is None:
+            return [action]
+        legal = np.flatnonzero(masks[0])
+        return [legal[abs(legal - action).argmin()]]
+
+    return act
+
+
+def best_constant(
+    actions: Actions, total_return: TotalReturn, episodes: int, rng: np.random.Generator
+) -> Any:
+    """By successive halving. A round plays about `episodes`, and at least one for each action."""
+    candidates = (
+        list(range(actions.size)) if actions.kind == "discrete" else _grid(actions.size, rng)
+    )
+    while len(candidates) > 1:
+        count = math.ceil(episodes / len(candidates))
+        candidates.sort(key=lambda action: -total_return(constant(action), count))
+        del candidates[(len(candidates) + 1) // 2 :]
+    return candidates[0]
+
+
+def users_rule(rule: Any, env: Episodes) -> Act:
+    """`rule` is a function of the observation, or an object with `act` and perhaps `reset`.
+
+    It also gets those of `mask`, `info` and `reward` that it names.
+    """
+    function = getattr(rule, "act", rule)
+    if not callable(function) or inspect.isclass(rule):
+        raise SettingsError(f"rule must be a function of the observation, got {rule!r}")
+    wanted = _keywords(function)
+    score = 0.0
+
+    def act(observations: Sequence[np.ndarray], masks: Masks = None) -> list[Any]:
+        nonlocal score
+        if not env.length and hasattr(rule, "reset"):
+            rule.reset()
+        reward, score = env.score - score if env.length else None, env.score
+        offered = {"mask": env.info.get(MASK), "info": env.info, "reward": reward}
+        chosen = function(env.raw, **{name: offered[name] for name in wanted & offered.keys()})
+        try:
+            action = env.task.actions.encode(chosen)
+        except (TypeError, ValueError) as error:
+            raise SettingsError(f"the rule gave {chosen!r}, which is no action: {error}") from None
+        if masks is not None and not masks[0][action]:
+            raise SettingsError(
+                f"the rule chose {chosen}, which is illegal at step {env.length} of an episode; "
+                "give it a parameter named mask to see the legal actions"
+            )
+        return [action]
+
+    return act
+
+
+def _keywords(function: Any) -> set[str]:
+    try:
+        return set(list(inspect.signature(function).parameters)[1:])
+    except ValueError:  # Some built-in functions have no signature.
+        return set()
+
+
+def _grid(size: int, rng: np.random.Generator) -> list[Any]:
+    """Points in [-1, 1], with the centre among them."""
+    per_axis = max(int(_GRID_POINTS ** (1 / size)) | 1, 3)
+    if per_axis**size > _MOST_POINTS:
+        points = [np.zeros(size), *rng.uniform(-1, 1, (_MOST_POINTS - 1, size))]
+    else:
+        points = list(np.array(list(itertools.product(np.linspace(-1, 1, per_axis), repeat=size))))
+    return [point.astype(np.float32) for point in points]

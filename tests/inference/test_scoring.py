@@ -1,0 +1,107 @@
+import math
+import re
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from helpers import train
+
+from per_dqn import evaluate, load_policy
+from per_dqn.errors import SettingsError
+from per_dqn.inference.results import Evaluation, Score
+
+QUICK = "steps=1 backend=torch"
+
+
+class Lottery(gym.Env):
+    """One step. It pays `base`, much luck, and the more the nearer the action is to `best`."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+
+    def __init__(self, base=0.0, best=3, continuous=False, legal=None):
+        self.action_space = spaces.Box(0, 8, (1,)) if continuous else spaces.Discrete(7, start=1)
+        self._base, self._best, self._info = base, best, {"action_mask": legal}
+        self.seeds = []
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._seed = seed
+        return np.float32([0.5]), self._info
+
+    def step(self, action):
+        self.seeds.append(self._seed)
+        reward = self._base + 100 * self.np_random.normal() - abs(action.item() - self._best)
+        return np.float32([0.5]), reward, True, False, {"success": action.item() == self._best}
+
+
+gym.register("Lottery-v0", Lottery)
+gym.register("Richer-v0", Lottery, kwargs={"base": 50.0})
+
+
+def test_an_interval_and_a_paired_difference_by_hand():
+    result = Evaluation("Task", "best", Score([11.0, 22, 33]), {"rule": Score([10.0, 20, 30])})
+    reach = 4.3027 / math.sqrt(3)  # Student's t for two degrees of freedom.
+    assert result.differences["rule"].interval == pytest.approx((2 - reach, 2 + reach), abs=1e-3)
+    assert "2.00 (95% interval -0.48 to 4.48), so these episodes can't tell" in str(result)
+    assert "no interval" in str(Score([1.0]))
+
+
+def test_baselines_play_the_policys_episodes_and_the_constant_is_chosen_on_others():
+    run, env = train(QUICK, env=Lottery), Lottery()
+    result = evaluate(run, env=lambda: env, episodes=8, baselines=True, rule=lambda obs: 7)
+    loss = abs(load_policy(run).act([0.5]) - 3)
+    assert result.constant_action == 3
+    assert result.differences["constant"].values == pytest.approx([-loss] * 8)
+    assert result.differences["rule"].values == pytest.approx([4 - loss] * 8)
+    assert len(set(np.round(result.differences["random"].values))) > 1
+    assert result.baselines["constant"].success_rate == 1
+    reported = env.seeds[:8]
+    assert env.seeds[-24:] == reported * 3
+    assert not set(env.seeds[8:-24]) & set(reported)
+
+
+def test_the_best_constant_in_a_box():
+    run = train(QUICK, env=Lottery, env_kwargs={"continuous": True, "best": 5.6})
+    assert evaluate(run, episodes=2, baselines=True).constant_action == pytest.approx(5.6, abs=0.13)
+
+
+def test_baselines_and_rules_are_held_to_the_mask():
+    run = train(QUICK, env=Lottery, env_kwargs={"legal": [0, 0, 0, 0, 0, 1, 0]})
+    result = evaluate(run, episodes=4, baselines=True, rule=lambda obs, mask: 1 + mask.index(1))
+    assert [each.values for each in result.differences.values()] == [[0] * 4] * 3
+    assert evaluate(run, episodes=2, rule=load_policy(run)).differences["rule"].mean == 0
+    for action, message in (3, "chose 3, which is illegal"), (9, "gave 9, which is no action"):
+        with pytest.raises(SettingsError, match=message):
+            evaluate(run, rule=lambda obs, action=action: action)
+
+
+def test_another_environment_and_the_held_out_one():
+    run = train(f"{QUICK} env=Lottery-v0 +env_kwargs.base=1 +eval.env_kwargs.base=10")
+    own = evaluate(run, env="Lottery-v0").policy.mean
+    assert evaluate(run).policy.mean == pytest.approx(own + 9)
+    assert evaluate(run, env="Richer-v0").policy.mean == pytest.approx(own + 49)
+    assert evaluate(run, env_kwargs={"base": 3}).policy.mean == pytest.approx(own + 2)
+    doubled = [lambda env: gym.wrappers.TransformReward(env, lambda reward: 2 * reward)]
+    assert evaluate(run, env=Lottery, wrappers=doubled).policy.mean == pytest.approx(2 * (own - 1))
+    with pytest.raises(SettingsError, match="trained on the observation space"):
+        evaluate(run, env="CartPole-v1")
+
+
+def test_the_command_prints_what_the_call_gives(cli):
+    run = train(f"{QUICK} env=Lottery-v0")
+    Path("lottery_rules.py").write_text("def top(obs):\n    return 7\n")
+    options = "env=Richer-v0", "--baselines", "+env_kwargs.best=2", "--rule=lottery_rules.top"
+    code, out, _ = cli(run.run_dir, *options, command="evaluate")
+    same = {"env": "Richer-v0", "env_kwargs": {"best": 2}, "rule": lambda obs: 7}
+    assert (code, out) == (0, f"{evaluate(run, baselines=True, **same)}\n")
+    assert "Always 2: " in out
+    for bad, message in ("steps=5", "only env=ID"), ("--rule=lottery_rules.x", "can't be found"):
+        code, _, error = cli(run.run_dir, bad, command="evaluate")
+        assert (code, message in error) == (2, True)
+
+
+def test_a_cut_is_stated_beside_the_return():
+    result = evaluate(train(f"{QUICK} env=toys:Endless-v0 eval.max_steps=9"), episodes=2)
+    assert re.search(r"mean return 9.00 .*2 of 2 episodes cut at 9 steps", str(result))
