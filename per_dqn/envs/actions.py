@@ -22,10 +22,12 @@ class DiscreteActions:
 
     def __init__(self, space: spaces.Discrete) -> None:
         self.space, self.size, self.start = space, int(space.n), int(space.start)
-        self._type = np.dtype(space.dtype).type
+        self._decoded: dict[int, Any] = {}  # Making a NumPy scalar is slow, and they never change.
 
     def decode(self, action: Any) -> Any:
-        return self._type(int(action) + self.start)
+        if (found := self._decoded.get(number := int(action))) is None:
+            found = self._decoded[number] = np.dtype(self.space.dtype).type(number + self.start)
+        return found
 
     def encode(self, action: Any) -> int:
         number = np.asarray(action).item() - self.start

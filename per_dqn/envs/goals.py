@@ -97,7 +97,7 @@ class Goals:
 
 @dataclasses.dataclass
 class RewardChecks:
-    """Hindsight asks about steps long past, so `compute_reward` must rest on its arguments alone."""
+    """Hindsight asks about steps long past, so `compute_reward` may read only its arguments."""
 
     steps: int = 0
     mismatches: int = 0

@@ -12,16 +12,12 @@ def in_observations(space: gym.Space) -> bool:
     return isinstance(space, gym.spaces.Dict) and MASK in space.spaces
 
 
-def offers_mask(env: gym.Env) -> bool:
-    """Apart from `info`, which only a reset can show."""
-    return in_observations(env.observation_space) or env.has_wrapper_attr("action_masks")
-
-
 def with_mask_in_info(env: gym.Env) -> gym.Env:
-    return MaskInInfo(env) if offers_mask(env) else env
+    elsewhere = in_observations(env.observation_space) or env.has_wrapper_attr("action_masks")
+    return _MaskInInfo(env) if elsewhere else env
 
 
-class MaskInInfo(gym.Wrapper):
+class _MaskInInfo(gym.Wrapper):
     """Brings the mask into `info` from wherever the environment has it."""
 
     def __init__(self, env: gym.Env) -> None:

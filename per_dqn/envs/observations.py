@@ -135,10 +135,6 @@ def observations_for(space: spaces.Space, readings: Sequence[Reading] = ()) -> O
     return ImageObservations(space, readings[0])
 
 
-def is_image(space: spaces.Space) -> bool:
-    return decide(space)[0].image
-
-
 def _row(leaf: Leaf, value: Any, dtype: np.dtype) -> np.ndarray:
     """A new array, because an environment may refill its own."""
     array = numbers(leaf, value)

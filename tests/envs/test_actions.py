@@ -3,15 +3,17 @@ import itertools
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import TINY, stored_column, train
+from helpers import stored_column, train
 from hypothesis import given
 from hypothesis import strategies as st
+from tasks import Scripted
 
 from per_dqn import load_policy
 from per_dqn.envs.actions import actions_for, check_bounded
 from per_dqn.errors import EnvError, SettingsError
+from per_dqn.run.folder import RunFolder
 
-DOORS = "env=tasks:Doors-v0 action_mask=true"
+DOORS = "env=tasks:Doors-v0"
 
 
 @given(
@@ -26,8 +28,36 @@ def test_a_product_holds_every_combination_and_masks_by_part(parts, data):
         np.int8(data.draw(st.lists(st.booleans(), min_size=n, max_size=n))) for n in counts
     )
     expected = [all(m[a - s] for m, a, s in zip(masks, row, starts, strict=True)) for row in table]
-    for form in masks, np.concatenate(masks), np.reshape(expected, counts):
+    grids = [] if counts == (2, 2) else [np.reshape(expected, counts)]
+    for form in masks, [mask.tolist() for mask in masks], np.concatenate(masks), *grids:
         assert actions.legal(form).tolist() == expected
+
+
+def test_rows_that_could_be_a_grid_are_refused_and_others_obeyed():
+    with pytest.raises(ValueError, match="ambiguous"):
+        actions_for(spaces.MultiDiscrete([2, 2])).legal(np.array([[1, 0], [1, 1]]))
+    actions = actions_for(spaces.MultiDiscrete([3, 3]))
+    assert actions.table[actions.legal(np.eye(3)[1:])].tolist() == [[1, 2]]
+    actions, (first, second) = actions_for(spaces.MultiDiscrete([[2, 2], [2, 1]])), np.eye(2)
+    legal = actions.legal(((first, second), (second, np.ones(1))))
+    assert actions.table[legal].tolist() == [[[0, 1], [1, 0]]]
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.Discrete(3),
+        spaces.Discrete(3, start=-1, dtype=np.int32),
+        spaces.MultiDiscrete([2, 3], np.int32),
+        spaces.MultiBinary(2),
+        spaces.Box(0, 1, ()),
+        spaces.Box(0, 1, (1, 2), np.float64),
+    ],
+)
+def test_actions_come_as_the_space_samples_them(space):
+    actions, sample = actions_for(space), space.sample()
+    action = actions.decode(actions.encode(sample))
+    assert (type(action), action.dtype, action.shape) == (type(sample), sample.dtype, sample.shape)
 
 
 def test_multi_binary_masks_come_in_pairs():
@@ -83,7 +113,7 @@ def test_the_buffer_holds_the_mask_of_the_state_that_is_bootstrapped_from():
         ("+env_kwargs.dead_end=4", "step 4: .*no legal action"),
         ("+env_kwargs.dead_end=6", "step 6: .*no legal action"),  # A time limit is not terminal.
         ("+env_kwargs.dead_end=0", "step 0: .*no legal action"),
-        ("+env_kwargs.place=nowhere", r"has no mask in info.*action_masks\(\)"),
+        ("+env_kwargs.place=nowhere action_mask=true", r"has no mask in info.*action_masks\(\)"),
     ],
 )
 def test_a_state_without_a_legal_action(job, message):
@@ -92,8 +122,14 @@ def test_a_state_without_a_legal_action(job, message):
 
 
 @pytest.mark.parametrize(
-    ("job", "hints"), [("env=Taxi", 1), ("env=Taxi action_mask=true", 0), ("seed=0", 0)]
+    ("job", "masked"), [("env=Taxi", True), ("env=Taxi action_mask=false", False), ("", False)]
 )
-def test_an_unused_mask_gets_one_hint(cli, job, hints):
-    code, out, _ = cli(*TINY.split(), "steps=60", "num_envs=2", *job.split())
-    assert (code, out.count("add action_mask=true")) == (0, hints)
+def test_a_run_stores_whether_it_obeys_masks(job, masked):
+    run = train(f"{job} steps=1")
+    assert RunFolder(run).read_settings().action_mask is masked
+    assert load_policy(run).task.masked is masked
+
+
+def test_a_mask_that_the_first_reset_lacked_is_not_passed_over():
+    with pytest.raises(EnvError, match="its first reset gave none"):
+        train(env=lambda: Scripted(info={"action_mask": [1, 0]}))

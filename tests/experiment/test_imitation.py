@@ -222,7 +222,7 @@ def test_a_recording_is_lossless_and_says_how_to_make_its_environment():
 def test_jpeg_serves_for_pictures_and_not_for_codes():
     collect("made-v0", [0, 0])
     assert stored_column(train(f"{QUICK} demos=made-v0 steps=1", env=Made), "demo").sum() == 3
-    with pytest.raises(SettingsError, match="as JPEG.*jpeg_encoding=False"):
+    with pytest.raises(SettingsError, match=r"as JPEG.*jpeg_encoding=False"):
         train(f"{QUICK} demos=made-v0", env=lambda: Made(high=5))
 
 

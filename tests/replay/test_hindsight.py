@@ -88,7 +88,7 @@ class WorksInPlace(Walk):
 class Straying(Explorer):
     def __init__(self, at=()):
         super().__init__(0)
-        self.at = at
+        self.at, self.step = at, 0
 
     def act(self, observations, step, masks):
         self.step = step
