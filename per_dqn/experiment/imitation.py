@@ -22,7 +22,7 @@ from per_dqn.training.loop import Trainer
 
 
 def learn_from_demonstrations(
-    trainer: Trainer, factory: EnvFactory, env: Any, console: Console
+    trainer: Trainer, factory: EnvFactory, env: Any = None, console: Any = None
 ) -> None:
     """All of this follows from the run's seed, so a run that stops here loses only the time."""
     _load(trainer, factory, console)
