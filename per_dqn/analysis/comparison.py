@@ -1,11 +1,13 @@
 """From arms of runs to one table for each environment."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from per_dqn.analysis.runs import Arm
+from per_dqn.analysis.grouping import label
+from per_dqn.analysis.runs import SECONDS, VALUE, Arm, Run, common_steps
 from per_dqn.analysis.statistics import (
     FEWEST_SEEDS,
     MOST_SEEDS,
@@ -14,99 +16,146 @@ from per_dqn.analysis.statistics import (
     estimate,
     verdict,
 )
+from per_dqn.analysis.tuning import tuning_notes
 
-HEADER = (
-    "Arm",
-    "Runs",
-    "Area under curve",
-    "Final return",
-    "Solved",
-    "Steps to solve",
-    "Stayed solved",
-    "Difference in area",
-    "p",
-    "Verdict",
-)
-_NONE = "-"
+_MOMENTS = 200  # At which a mean over seconds is taken.
 
 
 @dataclass(frozen=True)
-class Comparison:
-    env: str
-    threshold: float | None
-    arms: list[Arm]
-    rows: list[tuple[str, ...]]  # One for each arm, under HEADER.
-    notes: list[str]
+class Row:
+    arm: Arm
+    mean_return: Estimate
+    final_return: Estimate
+    solved: list[tuple[int, bool]]  # For each solved run: when, and whether it stayed so.
+    by_steps: Verdict
+    by_seconds: Verdict
+
+    @property
+    def steps_to_solve(self) -> Estimate:
+        return estimate([step for step, _ in self.solved])
+
+    @property
+    def stayed_solved(self) -> int:
+        return sum(stayed for _, stayed in self.solved)
 
 
-def compare(arms: Sequence[Arm], threshold: float | None = None) -> list[Comparison]:
-    """Returns on different environments are not comparable, so each has its own baseline."""
-    by_env: dict[str, list[Arm]] = {}
-    for arm in arms:
-        by_env.setdefault(arm.runs[0].settings.env, []).append(arm)
-    return [_compare(env, own_arms, threshold) for env, own_arms in by_env.items()]
+class Table:
+    """Arms on one environment, each held against the first."""
 
+    def __init__(self, arms: list[Arm], threshold: float | None) -> None:
+        finished = [run for arm in arms for run in arm.finished]
+        if threshold is None and finished:
+            threshold = finished[0].summary["reward_threshold"]
+        self.env, self.arms, self.threshold = arms[0].env, arms, threshold
+        self.steps = common_steps(arms)
+        self.seconds = _common_seconds(finished, self.steps)
+        # For each way in which arms trained, the first that did.
+        self._originals = {self._trace(arm): arm for arm in reversed(arms)}
+        self.rows = [self._row(arm) for arm in arms]
+        self.notes = [*self._measure_notes(), *self._verdict_notes(), *tuning_notes(arms)]
+        failed = {run.shown_path: run.failure for arm in arms for run in arm.runs if run.failure}
+        self.notes += [f"Failed: {path}: {cause}" for path, cause in failed.items()]
 
-def _compare(env: str, arms: list[Arm], threshold: float | None) -> Comparison:
-    finished = [run for arm in arms for run in arm.finished]
-    if threshold is None and finished:
-        threshold = finished[0].summary["reward_threshold"]
-    baseline, *others = arms
-    rows = [(*_measures(baseline, threshold), _NONE, _NONE, "baseline")]
-    notes = []
-    for arm in others:
-        found = verdict(_areas(baseline), _areas(arm), len(others))
-        # The runs that survive are no fair sample of an arm.
-        whole = all(len(each.finished) == len(each.runs) for each in (arm, baseline))
-        word = found.word if whole else "inconclusive"
-        difference = _NONE if np.isnan(found.difference.value) else _interval(found.difference, "+")
-        rows.append((*_measures(arm, threshold), difference, f"{found.p_value:.3f}", word))
-        if not whole:
-            notes.append(f"{arm.label} gets no verdict while it or the baseline has failed runs.")
-        elif word == "inconclusive" and not np.isnan(found.seeds_needed):
-            notes.append(_what_it_would_take(arm, found))
-        if whole and _areas(arm).keys() != _areas(baseline).keys():
-            notes.append(f"{arm.label} has other seeds than the baseline, so they are not paired.")
-    fewest = min(len(arm.runs) for arm in arms)
-    if others and fewest < FEWEST_SEEDS:
-        notes.append(
-            f"With {fewest} seeds an arm, no difference can be told from chance; add seeds."
+    def _row(self, arm: Arm) -> Row:
+        runs, threshold = arm.finished, self.threshold
+        solved = [] if threshold is None else [run.solved(threshold, self.steps) for run in runs]
+        return Row(
+            arm,
+            estimate([run.mean_return(self.steps) for run in runs]),
+            estimate([run.summary["final_return"] for run in runs]),
+            [each for each in solved if each],
+            self._verdict(arm, by_seconds=False),
+            self._verdict(arm, by_seconds=True),
         )
-    for arm in arms:
-        notes += [f"Failed: {run.path}: {run.failure}" for run in arm.runs if run.failure]
-    return Comparison(env, threshold, arms, rows, notes)
+
+    def _verdict(self, arm: Arm, by_seconds: bool) -> Verdict:
+        def score(run: Run) -> float:
+            if by_seconds:
+                return run.mean_return_in(self.seconds, self.steps)
+            return run.mean_return(self.steps)
+
+        baseline = self.arms[0]
+        if arm is baseline:
+            return Verdict("baseline")
+        if not len(self.seconds if by_seconds else self.steps):
+            return Verdict("inconclusive")
+        theirs, ours = ({r.settings.seed: score(r) for r in a.finished} for a in (baseline, arm))
+        if ours == theirs and self._originals[self._trace(arm)] is baseline:
+            return Verdict("identical")
+        found = verdict(theirs, ours, max(len(self._originals) - 1, 1))
+        return Verdict("inconclusive", found.difference) if self._obstacle(arm) else found
+
+    def _obstacle(self, arm: Arm) -> str | None:
+        baseline = self.arms[0]
+        if not (arm.is_whole and baseline.is_whole):
+            return "it or the baseline has failed runs"
+        if arm.runs[0].settings.eval.max_steps != baseline.runs[0].settings.eval.max_steps:
+            return "its eval.max_steps is not the baseline's"
+        return None
+
+    def _trace(self, arm: Arm) -> Hashable:
+        """Equal for arms that trained alike. Returns alone may agree at a ceiling or a floor."""
+        if not (arm.is_whole and self.steps):
+            return id(arm)
+        losses = (run.curves.get("train/loss", np.empty((0, 3)))[:, VALUE] for run in arm.runs)
+        return tuple(
+            (run.settings.seed, run.at(self.steps).tobytes(), loss.tobytes())
+            for run, loss in zip(arm.runs, losses, strict=True)
+        )
+
+    def _measure_notes(self) -> Iterator[str]:
+        runs = [run for arm in self.arms for run in arm.finished]
+        if not runs:
+            return
+        if not self.steps:
+            yield "These runs were never evaluated at the same step; give them one eval.every."
+            return
+        if any(len(run.evaluations) > len(self.steps) for run in runs):
+            yield (
+                f"Only evaluations that all runs have are compared: {len(self.steps)}, "
+                f"up to step {self.steps[-1]:,}. The final return is each run's own."
+            )
+        if len(self.arms) > 1 and not len(self.seconds):
+            yield "A verdict by seconds needs evaluations that overlap in time; lower eval.every."
+        if (fewest := min(len(arm.runs) for arm in self.arms)) < FEWEST_SEEDS:
+            yield f"Intervals and verdicts take {FEWEST_SEEDS} seeds, not {fewest}; add seeds."
+
+    def _verdict_notes(self) -> Iterator[str]:
+        seeds = {run.settings.seed for run in self.arms[0].runs}
+        undecided = []
+        for row in self.rows[1:]:
+            arm, needed = row.arm, row.by_steps.seeds_needed
+            if (original := self._originals[self._trace(arm)]) is not arm:
+                yield _no_effect(original, arm)
+            elif obstacle := self._obstacle(arm):
+                yield f"{arm.label} gets no verdict, since {obstacle}."
+            elif row.by_steps.word == "inconclusive" and not math.isnan(needed):
+                many = f"over {MOST_SEEDS:,}" if needed > MOST_SEEDS else f"about {needed}"
+                undecided.append(f"{many} for {arm.label}")
+            if len(arm.runs) >= FEWEST_SEEDS and {run.settings.seed for run in arm.runs} != seeds:
+                yield f"{arm.label} has other seeds than the baseline, so they are not paired."
+        if undecided:
+            yield f"Seeds needed, were the difference as measured: {'; '.join(undecided)}."
 
 
-def _areas(arm: Arm) -> dict[int, float]:
-    return {run.settings.seed: run.area for run in arm.finished}
+def tables(arms: Sequence[Arm], threshold: float | None = None) -> list[Table]:
+    """Returns on different environments are not comparable, so each has its own baseline."""
+    envs = dict.fromkeys(arm.env for arm in arms)
+    return [Table([arm for arm in arms if arm.env == env], threshold) for env in envs]
 
 
-def _what_it_would_take(arm: Arm, found: Verdict) -> str:
-    many = found.seeds_needed > MOST_SEEDS
-    seeds = f"over {MOST_SEEDS:,}" if many else f"about {found.seeds_needed}"
-    return f"{arm.label}: if the difference is as measured, deciding it takes {seeds} seeds an arm."
+def _common_seconds(runs: Sequence[Run], steps: list[int]) -> np.ndarray:
+    """From when every run has been evaluated once, until the fastest is through."""
+    if not steps:
+        return np.empty(0)
+    times = np.array([run.at([steps[0], steps[-1]], SECONDS) for run in runs])
+    full = [run.summary["steps"] >= steps[-1] for run in runs]  # The others were ended early.
+    start, end = times[:, 0].max(), times[full, 1].min() if any(full) else times[:, 1].max()
+    return np.linspace(start, end, _MOMENTS if start < end else 0)
 
 
-def _measures(arm: Arm, threshold: float | None) -> tuple[str, ...]:
-    runs = arm.finished
-    count = str(len(runs)) if len(runs) == len(arm.runs) else f"{len(runs)} of {len(arm.runs)}"
-    if not runs:
-        return arm.label, count, *[_NONE] * 5
-    area = _interval(estimate([run.area for run in runs]))
-    final = _interval(estimate([run.summary["final_return"] for run in runs]))
-    if threshold is None:
-        return arm.label, count, area, final, *[_NONE] * 3
-    steps = [step for run in runs if (step := run.steps_to(threshold)) is not None]
-    stayed = sum(bool(run.stayed_solved(threshold)) for run in runs)
-    return (
-        *(arm.label, count, area, final, f"{len(steps)} of {len(runs)}"),
-        _interval(estimate(steps)) if steps else _NONE,
-        f"{stayed} of {len(steps)}" if steps else _NONE,
-    )
-
-
-def _interval(found: Estimate, sign: str = "") -> str:
-    size = np.nanmax(np.abs(found)) if sign else abs(found.value)
-    digits = 0 if size >= 1000 else 1 if size >= 10 else 3
-    value, low, high = (f"{number:{sign},.{digits}f}" for number in found)
-    return value if np.isnan(found.low) else f"{value} [{low}, {high}]"
+def _no_effect(original: Arm, arm: Arm) -> str:
+    shared = {key: value for key, value in arm.swept.items() if original.swept[key] == value}
+    keys = " and ".join(key for key in arm.swept if key not in shared) or "the difference"
+    where = f"at {label(shared)}" if shared else "here"
+    return f"{arm.label} trains exactly as {original.label} does: {keys} does nothing {where}."

@@ -1,96 +1,196 @@
-"""The report's figures."""
+"""A comparison's figures, each as wide as a page's text."""
 
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter
 
-from per_dqn.analysis.comparison import Comparison
-from per_dqn.analysis.runs import SECONDS, STEP, VALUE, Arm
-from per_dqn.analysis.statistics import estimate
+from per_dqn.analysis.comparison import Table
+from per_dqn.analysis.grouping import shown
+from per_dqn.analysis.runs import SECONDS, STEP, VALUE, Arm, common_steps
+from per_dqn.analysis.statistics import estimate, iqm
+from per_dqn.analysis.style import COLORS, Figure, color, label_steps, new_figure, styled
+from per_dqn.analysis.tuning import trial_scores
+from per_dqn.analysis.typesetting import number
 
-STYLE: Any = {
-    "text.parse_math": False,  # Labels are the user's text, dollar signs included.
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "grid.alpha": 0.25,
-    "savefig.dpi": 110,
-}
+_WIDTH = 7.0
+_MOST_ROWS = 40
+_DIAGNOSTIC_POINTS = 60
 _DIAGNOSTICS = {
-    "replay/effective_sample_size": "Effective sample size (share of batch)",
+    "replay/effective_sample_size": "Effective share of the batch",
     "replay/sample_age": "Age of sampled items (steps)",
     "train/td_error": "Error of sampled items",
     "train/q_value": "Q-value of sampled items",
 }
-_POINTS = 60
+_MEAN_RETURN = "Mean evaluation return"
 
 
-def figures(comparison: Comparison) -> Iterator[tuple[str, str, Figure]]:
-    """Each figure with its file's name and a caption."""
-    figure, (by_step, by_time) = _figure(comparison, 2)
-    for axes, column in (by_step, STEP), (by_time, SECONDS):
-        _curves(axes, comparison.arms, "eval/return", column)
-        axes.set_ylabel("Evaluation return")
-        if comparison.threshold is not None:
-            axes.axhline(comparison.threshold, color="grey", linestyle=":")
-    yield "learning_curves", "Learning curves", figure
-
-    figure, (area, final) = _figure(comparison, 2)
-    for place, arm in enumerate(comparison.arms):
-        _seeds(area, place, [run.area for run in arm.finished])
-        _seeds(final, place, [run.summary["final_return"] for run in arm.finished])
-    for axes, title in (area, "Area under curve (mean return)"), (final, "Final return"):
-        axes.set(title=title, xticks=[], xlim=(-0.6, len(comparison.arms) - 0.4))
-    yield "scores", "Every seed, with its arm's interquartile mean and interval", figure
-
-    figure, panels = _figure(comparison, len(_DIAGNOSTICS))
-    for axes, (tag, title) in zip(panels, _DIAGNOSTICS.items(), strict=True):
-        _curves(axes, comparison.arms, tag, STEP)
-        axes.set_title(title, fontsize="medium")
-    yield "replay_diagnostics", "Replay diagnostics", figure
-
-
-def _figure(comparison: Comparison, panels: int) -> tuple[Figure, Any]:
-    arms = comparison.arms
-    figure = Figure(figsize=(12, 3.8 + 0.25 * (len(arms) // 3)), layout="constrained")
-    figure.suptitle(comparison.env)
-    lines = [Line2D([], [], color=_colour(place)) for place in range(len(arms))]
-    labels = [arm.label[:50] for arm in arms]
-    figure.legend(lines, labels, loc="outside lower center", ncols=3, frameon=False)
-    return figure, figure.subplots(1, panels)
-
-
-def _curves(axes: Any, arms: list[Arm], tag: str, column: int) -> None:
+@styled()
+def learning_curves(table: Table) -> Figure:
+    """Evaluation return: the IQM over seeds, with its 95% interval"""
+    arms = _leading(table, len(COLORS))
+    figure = _with_legend(table, arms, 2.9)
+    by_steps, by_seconds = figure.subplots(1, 2, sharey=True)
     for place, arm in enumerate(arms):
-        curves = [run.curves[tag] for run in arm.finished if tag in run.curves]
-        if not curves:
-            continue
-        # A run that ended early holds its last value.
-        start = max(curve[0, column] for curve in curves)
-        end = max(curve[-1, column] for curve in curves)
-        x = np.linspace(start, end, min(_POINTS, max(map(len, curves))))
-        found = estimate([np.interp(x, curve[:, column], curve[:, VALUE]) for curve in curves])
-        axes.plot(x, found.value, color=_colour(place), marker="o" if len(x) == 1 else None)
-        axes.fill_between(x, found.low, found.high, color=_colour(place), alpha=0.2, linewidth=0)
-    axes.set_xlabel("Steps" if column == STEP else "Seconds of training")
-    if column == STEP:
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        if steps := common_steps([arm]):
+            returns = np.array([run.at(steps) for run in arm.finished])
+            seconds = iqm(np.transpose([run.at(steps, SECONDS) for run in arm.finished]))
+            _band(by_steps, steps, returns, place)
+            _band(by_seconds, seconds, returns, place)
+    for axes in by_steps, by_seconds:
+        axes.set_xlim(left=0)
+        if table.threshold is not None and table.threshold <= axes.get_ylim()[1]:
+            axes.axhline(table.threshold, color="grey", linestyle=":", linewidth=1)
+    label_steps(by_steps)
+    by_steps.set_ylabel("Evaluation return")
+    by_seconds.set(xlabel="Seconds of training", ylabel="Evaluation return")
+    return figure
 
 
-def _seeds(axes: Any, place: int, values: list[float]) -> None:
-    if values:
-        found, colour = estimate(values), _colour(place)
-        axes.scatter(
-            place + np.linspace(-0.3, 0, len(values)), values, color=colour, alpha=0.5, s=18
-        )
-        axes.vlines(place + 0.15, found.low, found.high, color=colour, linewidth=3)
-        axes.scatter(place + 0.15, found.value, color=colour, marker="D")
+@styled()
+def scores(table: Table) -> Figure:
+    """Every seed, with its arm's IQM and 95% interval"""
+    arms = _leading(table, _MOST_ROWS)
+    names = [_wrapped(arm.label, 30) for arm in arms]
+    lines = max(name.count("\n") for name in names) + 1
+    figure = new_figure(_WIDTH, 1 + max(0.35, 0.17 * lines) * len(arms))
+    figure.suptitle(_title(table, arms))
+    means, finals = figure.subplots(1, 2, sharey=True)
+    for place, arm in enumerate(arms):
+        shade = color(place if len(arms) <= len(COLORS) else min(place, 1))
+        _seeds(means, place, [run.mean_return(table.steps) for run in arm.finished], shade)
+        _seeds(finals, place, [run.summary["final_return"] for run in arm.finished], shade)
+    means.set_yticks(range(len(arms)), names)
+    means.set(xlabel=_MEAN_RETURN, ylabel="Arm", ylim=(len(arms) - 0.5, -0.5))
+    finals.set_xlabel("Final evaluation return")
+    for axes in means, finals:
+        axes.locator_params("x", nbins=5)
+    return figure
 
 
-def _colour(place: int) -> Any:
-    return matplotlib.colormaps["tab10"](place % 10)
+@styled()
+def heat_map(table: Table) -> Figure | None:
+    """The IQM of the mean return for each pair of settings, with verdicts by steps"""
+    swept = [{key: shown(value) for key, value in arm.swept.items()} for arm in table.arms]
+    sides = {key: _side([arm.swept[key] for arm in table.arms]) for key in swept[0]}
+    sides = {key: values for key, values in sides.items() if len(values) > 1}
+    if len(sides) != 2:
+        return None
+    (y_key, ys), (x_key, xs) = sides.items()
+    if len(xs) * len(ys) >= 2 * len(swept):  # No grid, but a search's scattered points.
+        return None
+    places = [(ys.index(each[y_key]), xs.index(each[x_key])) for each in swept]
+    grid = np.full((len(ys), len(xs)), np.nan)
+    grid[tuple(np.transpose(places))] = [row.mean_return.value for row in table.rows]
+    if np.isnan(grid).all():
+        return None
+
+    figure = new_figure(min(2.6 + 0.9 * len(xs), 20), min(1.6 + 0.55 * len(ys), 20))
+    axes = figure.subplots()
+    image = axes.imshow(grid, aspect="auto", origin="lower", cmap="viridis")
+    spread, largest = np.nanmax(grid) - np.nanmin(grid), np.nanmax(np.abs(grid))
+    for (y, x), row in zip(places, table.rows, strict=True):
+        word = row.by_steps.word.replace("inconclusive", "")
+        text = f"{number(grid[y, x], min(largest, 100 * spread or largest))}\n{word}".strip()
+        ink = "white" if image.norm(grid[y, x]) < 0.6 else "black"
+        axes.text(x, y, text, ha="center", va="center", color=ink, fontsize="small")
+    axes.set_xticks(range(len(xs)), [_wrapped(x, 12) for x in xs])
+    axes.set_yticks(range(len(ys)), [_wrapped(y, 20) for y in ys])
+    axes.set(xlabel=x_key, ylabel=y_key, title=table.env)
+    axes.grid(False)
+    figure.colorbar(image, label=_MEAN_RETURN)
+    return figure
+
+
+@styled()
+def tuning(table: Table) -> Figure | None:
+    """Each candidate on the tuning seeds; a star marks the one that was then compared"""
+    if not (trials := table.arms[0].trials):
+        return None
+    arms = _leading(table, len(COLORS))
+    figure = _with_legend(table, arms, 2.7)
+    axes = figure.subplots()
+    for place, arm in enumerate(arms):
+        found = trial_scores(arm.trials)
+        style = "o-" if len(arm.tuned) == 1 else "o"
+        axes.plot(found, style, color=color(place), markersize=4)
+        axes.plot(np.nanargmax(found), np.nanmax(found), "*", color=color(place), markersize=13)
+    names = [_wrapped(", ".join(map(shown, trial.swept.values())), 24) for trial in trials]
+    axes.set_xticks(range(len(trials)), names, rotation=90 if len("".join(names)) > 60 else 0)
+    axes.set(xlabel=", ".join(trials[0].swept), ylabel=_MEAN_RETURN)
+    return figure
+
+
+@styled()
+def replay_diagnostics(table: Table) -> Figure:
+    """What was replayed"""
+    arms = _leading(table, len(COLORS))
+    figure = _with_legend(table, arms, 4.8)
+    for axes, (tag, title) in zip(figure.subplots(2, 2).flat, _DIAGNOSTICS.items(), strict=True):
+        for place, arm in enumerate(arms):
+            if curves := [run.curves[tag] for run in arm.finished if tag in run.curves]:
+                start = max(curve[0, STEP] for curve in curves)
+                end = max(curve[-1, STEP] for curve in curves)
+                steps = np.linspace(start, end, min(_DIAGNOSTIC_POINTS, max(map(len, curves))))
+                values = [np.interp(steps, curve[:, STEP], curve[:, VALUE]) for curve in curves]
+                _band(axes, steps, np.array(values), place)
+        label_steps(axes)
+        axes.set_ylabel(title)
+    return figure
+
+
+# A function's name is its file's, and its docstring is its caption. None: it does not apply.
+FIGURES: list[Callable[[Table], Figure | None]] = [
+    *(learning_curves, heat_map, scores, tuning, replay_diagnostics)
+]
+
+
+def _leading(table: Table, most: int) -> list[Arm]:
+    """The baseline and the best of the others, where all would be too many to read."""
+    baseline, *others = table.rows
+    best = sorted(others, key=lambda row: np.nan_to_num(-row.mean_return.value, nan=np.inf))
+    kept = {id(row) for row in best[: most - 1]}
+    return [baseline.arm, *(row.arm for row in others if id(row) in kept)]
+
+
+def _side(values: list[Any]) -> list[str]:
+    """Numbers rise, and anything else stays in the order given."""
+    numeric = all(isinstance(value, int | float) for value in values)
+    return list(dict.fromkeys(map(shown, sorted(values) if numeric else values)))
+
+
+def _title(table: Table, arms: list[Arm]) -> str:
+    part = f" (the baseline and the best {len(arms) - 1} of {len(table.arms) - 1} other arms)"
+    return table.env + (part if len(arms) < len(table.arms) else "")
+
+
+def _with_legend(table: Table, arms: list[Arm], height: float) -> Figure:
+    names = [_wrapped(arm.label, 100) for arm in arms]
+    columns = min(max(100 // (max(map(len, names)) + 7), 1), len(arms))
+    figure = new_figure(_WIDTH, height + 0.2 * -(-len(arms) // columns))
+    figure.suptitle(_title(table, arms))
+    lines = [Line2D([], [], color=color(place)) for place in range(len(arms))]
+    figure.legend(lines, names, loc="outside lower center", ncols=columns)
+    return figure
+
+
+def _wrapped(text: str, width: int) -> str:
+    return textwrap.fill(text, width, max_lines=3, placeholder="...")
+
+
+def _band(axes: Axes, x: Any, values: np.ndarray, place: int) -> None:
+    """`values` has a row for each seed."""
+    middle, low, high = np.transpose([estimate(column) for column in values.T])
+    axes.plot(x, middle, color=color(place), marker="o" if len(x) == 1 else None)
+    axes.fill_between(x, low, high, color=color(place), alpha=0.18, linewidth=0)
+
+
+def _seeds(axes: Axes, place: int, values: Sequence[float], shade: str) -> None:
+    found = estimate(values)
+    offsets = np.linspace(-0.3, -0.08, len(values))
+    axes.scatter(values, place + offsets, color=shade, alpha=0.5, s=12, linewidths=0)
+    axes.plot([found.low, found.high], [place + 0.15] * 2, color=shade, linewidth=2)
+    axes.plot(found.value, place + 0.15, "D", color=shade, markersize=5)

@@ -1,97 +1,116 @@
-"""A comparison as text, as a page and as a table of runs."""
+"""A finished comparison: what a program gets of it, and the files that it writes."""
 
-import base64
-import csv
-import warnings
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-import jinja2
-import matplotlib
+import pandas as pd
 
-from per_dqn.analysis.comparison import HEADER, Comparison
-from per_dqn.analysis.figures import STYLE, figures
-from per_dqn.analysis.runs import Run
+from per_dqn.analysis import records, typesetting
+from per_dqn.analysis.comparison import Table
+from per_dqn.analysis.figures import FIGURES
+from per_dqn.analysis.style import Figure, png_uri, render
+from per_dqn.errors import SettingsError
 from per_dqn.run.folder import safe_name
+from per_dqn.secrets import scrub
 
-METHOD = (
-    "Figures are interquartile means over seeds, with 95% bootstrap intervals. The verdict rests "
-    "on the area under the curve, which is the mean evaluation return over training. The "
-    "difference is the mean over seeds of the arm's area less the baseline's, with a 95% t "
-    "interval, widened for the number of arms; a verdict needs it to leave out 0. Inconclusive "
-    "does not mean equal."
-)
-_COLUMNS = (
-    *("env", "arm", "seed", "status", "final_return", "best_return", "area_under_curve"),
-    *("steps_to_threshold", "stayed_solved", "steps", "seconds", "failure", "run_dir"),
-)
+_SHEETS = "summary", "results", "curves", "tuning"
 
 
-def as_text(comparisons: Sequence[Comparison]) -> str:
-    lines = []
-    for comparison in comparisons:
-        table = [HEADER, *comparison.rows]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines += ["", comparison.env]
-        lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-        lines += comparison.notes
-    return "\n".join([*lines, "", METHOD])
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """It also stands for its folder, `output`."""
+
+    output: Path
+    tables: list[Table]  # One for each environment.
+    unreadable: dict[Path, str] = field(default_factory=dict)  # Runs of no arm, and the causes.
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """A row for each arm, with its estimates and verdicts."""
+        return pd.DataFrame(self._records("summary"))
+
+    @property
+    def results(self) -> pd.DataFrame:
+        """A row for each run."""
+        return pd.DataFrame(self._records("results"))
+
+    @property
+    def curves(self) -> pd.DataFrame:
+        """A row for each evaluation of each run."""
+        return pd.DataFrame(self._records("curves"))
+
+    @property
+    def tuning(self) -> pd.DataFrame:
+        """A row for each candidate of each arm."""
+        return pd.DataFrame(self._records("tuning"))
+
+    @property
+    def failed(self) -> int:
+        """How many runs are unfinished or damaged."""
+        runs = [run for table in self.tables for arm in table.arms for run in arm.runs]
+        return len(self.unreadable) + len({run.path for run in runs if run.failure})
+
+    def plot(self, name: str = "learning_curves", env: str | None = None) -> Figure:
+        """One of the report's figures, by its file's name. `env` defaults to the first."""
+        tables = {table.env: table for table in self.tables}
+        if (table := tables.get(env or self.tables[0].env)) is None:
+            raise SettingsError(f"env={env} is not in this comparison, only {', '.join(tables)}")
+        draw = next((draw for draw in FIGURES if draw.__name__ == name), None)
+        if not (figure := draw and draw(table)):
+            names = ", ".join(draw.__name__ for draw in FIGURES if draw(table))
+            raise SettingsError(f"this comparison has no figure {name}; choose from {names}")
+        return figure
+
+    def files(self) -> Iterator[tuple[str, bytes]]:
+        """Each file of the report, with its name."""
+        for sheet in _SHEETS:
+            if rows := self._records(sheet):
+                yield f"{sheet}.csv", _encoded(records.as_csv(rows))
+        yield "summary.tex", _encoded(typesetting.as_latex(self.tables))
+        images: dict[str, list[tuple[str | None, str]]] = {table.env: [] for table in self.tables}
+        for table, prefix in zip(self.tables, _prefixes(list(images)), strict=True):
+            for draw in FIGURES:
+                if figure := draw(table):
+                    png = figure.as_bytes("png")
+                    images[table.env].append((draw.__doc__, png_uri(png)))
+                    yield f"{prefix}{draw.__name__}.png", png
+                    yield f"{prefix}{draw.__name__}.pdf", figure.as_bytes("pdf")
+        yield "report.html", _encoded(self._render("report.html", images=images))
+
+    def __fspath__(self) -> str:
+        return str(self.output)
+
+    def __repr__(self) -> str:
+        return "\n\n".join(
+            [*map(typesetting.as_text, self.tables), textwrap.fill(typesetting.METHOD, 100)]
+        )
+
+    def _repr_html_(self) -> str:
+        return "".join(self._render("table.html", table=table) for table in self.tables)
+
+    def _render(self, template: str, **values: object) -> str:
+        shared = {"tables": self.tables, "cells": typesetting.cells, "method": typesetting.METHOD}
+        return render(template, **shared, **values)
+
+    def _records(self, sheet: str) -> list[records.Record]:
+        rows = [row for table in self.tables for row in getattr(records, sheet)(table)]
+        for folder, cause in self.unreadable.items() if sheet == "results" else ():
+            rows.append({"status": "failed", "failure": cause, "run_dir": scrub(str(folder))})
+        return rows
 
 
-def write(comparisons: Sequence[Comparison], output: Path, unreadable: Mapping[Path, str]) -> None:
-    output.mkdir(parents=True, exist_ok=True)
-    _write_csv(comparisons, output / "results.csv", unreadable)
-    sections = []
-    for number, comparison in enumerate(comparisons):
-        prefix = f"{number}-{safe_name(comparison.env)}-" if len(comparisons) > 1 else ""
-        images = []
-        with matplotlib.rc_context(STYLE), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")  # The table has the full label.
-            for name, caption, figure in figures(comparison):
-                path = output / f"{prefix}{name}.png"
-                figure.savefig(path)
-                images.append((caption, base64.b64encode(path.read_bytes()).decode()))
-        sections.append((comparison, images))
-    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
-    page = templates.get_template("report.html").render(
-        sections=sections, header=HEADER, method=METHOD
-    )
-    (output / "report.html").write_text(page, encoding="utf-8")
+def file_names(envs: Sequence[str]) -> list[str]:
+    """All that a report on these environments may write."""
+    figures = [f"{prefix}{draw.__name__}" for prefix in _prefixes(envs) for draw in FIGURES]
+    images = [f"{name}.{kind}" for name in figures for kind in ("png", "pdf")]
+    return ["report.html", "summary.tex", *(f"{sheet}.csv" for sheet in _SHEETS), *images]
 
 
-def _write_csv(
-    comparisons: Sequence[Comparison], path: Path, unreadable: Mapping[Path, str]
-) -> None:
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, _COLUMNS, extrasaction="ignore")
-        writer.writeheader()
-        for comparison in comparisons:
-            for arm in comparison.arms:
-                for run in arm.runs:
-                    row = {
-                        "env": comparison.env,
-                        "arm": arm.label,
-                        **_row(run, comparison.threshold),
-                    }
-                    writer.writerow({key: _inert(value) for key, value in row.items()})
-        for folder, cause in unreadable.items():
-            row = {"status": "failed", "failure": cause, "run_dir": str(folder)}
-            writer.writerow({key: _inert(value) for key, value in row.items()})
+def _prefixes(envs: Sequence[str]) -> list[str]:
+    return [f"{n}-{safe_name(env)}-" for n, env in enumerate(envs)] if len(envs) > 1 else [""]
 
 
-def _row(run: Run, threshold: float | None) -> dict[str, Any]:
-    row = {"seed": run.settings.seed, "run_dir": str(run.path)}
-    if run.failure:
-        return row | {"status": "failed", "failure": run.failure}
-    row = run.summary | row | {"status": "finished", "area_under_curve": run.area}
-    if threshold is not None:
-        row["steps_to_threshold"] = run.steps_to(threshold)
-        row["stayed_solved"] = run.stayed_solved(threshold)
-    return row
-
-
-def _inert(value: Any) -> Any:
-    """A spreadsheet would run text such as `+env_kwargs.g=1` as a formula."""
-    risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if risky else value
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")  # A path need not be valid Unicode.

@@ -1,79 +1,96 @@
-"""Estimates and verdicts from few seeds."""
+"""Estimates and verdicts from few seeds. Every estimate is an interquartile mean (IQM)."""
 
 import math
-import warnings
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy import special
 
 LEVEL = 0.05
 FEWEST_SEEDS = 4  # Fewer can all agree by chance too often, however small their spread.
 MOST_SEEDS = 1000
 _POWER = 0.8
+_RESAMPLES = 4000
 
 
 class Estimate(NamedTuple):
-    """An interquartile mean and its 95% interval: numbers, or arrays along a curve."""
+    """With its 95% interval. What can't be known is NaN."""
 
-    value: Any
-    low: Any
-    high: Any
+    value: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
 
 
 class Verdict(NamedTuple):
-    word: str  # better, worse or inconclusive
-    p_value: float  # Adjusted for the number of arms, as the interval is.
-    difference: Estimate  # The arm's mean less the baseline's.
-    seeds_needed: float  # For each arm, were the difference as measured. It may be infinite.
+    word: str  # better, worse or inconclusive; in a table also baseline, or identical
+    difference: Estimate = Estimate()  # The arm's IQM less the baseline's.
+    p_value: float = math.nan  # Adjusted for the number of arms, as the interval is.
+    seeds_needed: float = math.nan  # For each arm, were the difference as measured.
 
 
-def iqm(samples: np.ndarray, axis: int = 0) -> Any:
-    return stats.trim_mean(samples, 0.25, axis=axis)
+def iqm(samples: ArrayLike) -> np.ndarray:
+    """Over the last axis."""
+    ordered = np.sort(samples)
+    seeds = ordered.shape[-1]
+    return ordered[..., seeds // 4 : seeds - seeds // 4].mean(-1)
 
 
-def estimate(samples: ArrayLike) -> Estimate:
-    """Over the first axis, which is the seeds. One seed gives no interval."""
-    values = np.asarray(samples, float)
-    centre = iqm(values)
-    if len(values) < 2:
-        return Estimate(centre, centre * math.nan, centre * math.nan)
-    with warnings.catch_warnings(action="ignore"):  # SciPy warns when all seeds agree.
-        result = stats.bootstrap((values,), iqm, n_resamples=2000, method="percentile", rng=0)
-    return Estimate(centre, *result.confidence_interval)
+def estimate(samples: Sequence[float] | np.ndarray) -> Estimate:
+    if len(samples) < FEWEST_SEEDS:
+        return Estimate(float(iqm(samples))) if len(samples) else Estimate()
+    return _interval(float(iqm(samples)), _resampled(samples), len(samples), LEVEL)
 
 
 def verdict(baseline: Mapping[int, float], arm: Mapping[int, float], arms: int = 1) -> Verdict:
     """From each seed's score, for one of `arms` that are all held against this baseline.
 
-    Runs that share a seed share their luck, so the interval is Student's over the seeds'
-    differences. Where the seeds differ it is Welch's. Either is widened by Bonferroni's rule, and
-    the verdict is whether it leaves out 0.
+    The verdict is whether the difference's interval, widened by Bonferroni's rule, leaves out 0.
     """
-    seeds, level = min(len(arm), len(baseline)), LEVEL / arms
+    ours, theirs = ([scores[seed] for seed in sorted(scores)] for scores in (arm, baseline))
+    seeds, level = min(len(ours), len(theirs)), LEVEL / arms
+    gap = float(iqm(ours) - iqm(theirs)) if seeds else math.nan
     if seeds < FEWEST_SEEDS:
-        gap = np.mean([*arm.values()]) - np.mean([*baseline.values()]) if seeds else math.nan
-        return Verdict("inconclusive", 1.0, Estimate(gap, math.nan, math.nan), math.nan)
-    with warnings.catch_warnings(action="ignore"):  # SciPy warns when all seeds agree.
-        if arm.keys() == baseline.keys():
-            test = stats.ttest_rel([arm[seed] for seed in baseline], [*baseline.values()])
-        else:
-            test = stats.ttest_ind([*arm.values()], [*baseline.values()], equal_var=False)
-        low, high = test.confidence_interval(1 - level)
-    gap = float(np.mean([*arm.values()]) - np.mean([*baseline.values()]))
-    p_value = 1.0 if np.isnan(test.pvalue) else min(1.0, arms * float(test.pvalue))
-    if not np.isfinite(test.statistic):
-        low = high = gap
-    word = "inconclusive" if p_value > LEVEL else "better" if gap > 0 else "worse"
-    size = abs(np.nan_to_num(test.statistic)) / math.sqrt(seeds)
-    return Verdict(word, p_value, Estimate(gap, low, high), _seeds_needed(size, level))
+        return Verdict("inconclusive", Estimate(gap))
+    # Runs that share a seed share their luck, so they are resampled together.
+    paired = arm.keys() == baseline.keys()
+    gaps = _resampled(ours) - _resampled(theirs, stream=0 if paired else 1)
+    found = _interval(gap, gaps, seeds, level)
+    word = "better" if found.low > 0 else "worse" if found.high < 0 else "inconclusive"
+
+    by_spread = abs(gap) / gaps.std() if gaps.std() else math.inf
+    by_tail = -special.ndtri(min(np.mean(gaps <= 0), np.mean(gaps >= 0), 0.5))
+    t = min(by_spread, by_tail) / _expansion(seeds)
+    p_value = min(1.0, 2 * arms * float(special.stdtr(seeds - 1, -t)))
+    return Verdict(word, found, p_value, _seeds_needed(t / math.sqrt(seeds), level))
+
+
+def _resampled(samples: Sequence[float] | np.ndarray, stream: int = 0) -> np.ndarray:
+    picks = np.random.default_rng(stream).integers(len(samples), size=(_RESAMPLES, len(samples)))
+    return iqm(np.asarray(samples, float)[picks])
+
+
+def _interval(value: float, resampled: np.ndarray, seeds: int, level: float) -> Estimate:
+    """Spans two bootstrap intervals, each widened as Student's is for few seeds.
+
+    The one from the standard error is too short where scores are all or nothing, and the one from
+    the percentiles is too short below six seeds.
+    """
+    errors = special.stdtrit(seeds - 1, 1 - level / 2) * _expansion(seeds)
+    low, high = np.quantile(resampled, special.ndtr([-errors, errors]))
+    reach = errors * resampled.std()
+    return Estimate(value, float(min(low, value - reach)), float(max(high, value + reach)))
+
+
+def _expansion(seeds: int) -> float:
+    """A bootstrap's spread is too small by this factor."""
+    return math.sqrt(seeds / (seeds - 1))
 
 
 def _seeds_needed(size: float, level: float) -> float:
     """To find a difference of `size` deviations four times in five."""
     seeds = np.arange(FEWEST_SEEDS, MOST_SEEDS + 1)
-    bars = stats.t.isf(level / 2, seeds - 1) + stats.t.ppf(_POWER, seeds - 1)
-    enough = seeds[np.sqrt(seeds) >= bars / size] if size else []
+    bars = special.stdtrit(seeds - 1, 1 - level / 2) + special.stdtrit(seeds - 1, _POWER)
+    enough = seeds[size * np.sqrt(seeds) >= bars]
     return int(enough[0]) if len(enough) else math.inf

@@ -17,6 +17,8 @@ _STYLE: Any = {
     "text.parse_math": False,  # Labels are the user's text, dollar signs included.
     "text.usetex": False,
     "font.size": 9,
+    "figure.titlesize": "medium",
+    "figure.constrained_layout.wspace": 0.05,
     "axes.titlesize": "medium",
     "axes.spines.top": False,
     "axes.spines.right": False,

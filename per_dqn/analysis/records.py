@@ -1,0 +1,121 @@
+"""A comparison's numbers as flat records, for CSV files and pandas."""
+
+import csv
+import io
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from per_dqn.analysis.comparison import Table
+from per_dqn.analysis.grouping import shown
+from per_dqn.analysis.runs import SECONDS, VALUE, Arm, Run, common_steps
+from per_dqn.analysis.statistics import Estimate, Verdict, estimate
+from per_dqn.analysis.tuning import trial_scores
+
+Record = dict[str, Any]
+_RESULTS = (
+    *("seed", "status", "final_return", "best_return", "area_under_curve"),
+    *("steps_to_threshold", "stayed_solved", "steps", "seconds", "failure", "run_dir"),
+)
+
+
+def summary(table: Table) -> Iterator[Record]:
+    """One for each arm."""
+    for row in table.rows:
+        judged = table.threshold is not None
+        yield {
+            **_identity(row.arm),
+            "runs": len(row.arm.finished),
+            "failed": len(row.arm.runs) - len(row.arm.finished),
+            **_estimate("area_under_curve", row.mean_return),
+            **_estimate("final_return", row.final_return),
+            "solved": len(row.solved) if judged else None,
+            **_estimate("steps_to_solve", row.steps_to_solve),
+            "stayed_solved": row.stayed_solved if judged else None,
+            **_verdict("steps", row.by_steps),
+            **_verdict("seconds", row.by_seconds),
+        }
+
+
+def results(table: Table) -> Iterator[Record]:
+    """One for each run."""
+    for arm in table.arms:
+        for run in arm.runs:
+            values = _result(run, table)
+            yield _identity(arm) | {key: values.get(key, arm.swept.get(key)) for key in _RESULTS}
+
+
+def curves(table: Table) -> Iterator[Record]:
+    """One for each evaluation of each run, with its arm's estimate at that step."""
+    for arm in table.arms:
+        runs = arm.finished
+        estimates = {
+            step: estimate([run.evaluations[step][VALUE] for run in runs])
+            for step in common_steps([arm])
+        }
+        for run in runs:
+            for step, point in run.evaluations.items():
+                yield {
+                    **_identity(arm),
+                    **{"seed": run.settings.seed, "step": step},
+                    **{"seconds": float(point[SECONDS]), "return": float(point[VALUE])},
+                    **_estimate("arm_return", estimates.get(step, Estimate())),
+                }
+
+
+def tuning(table: Table) -> Iterator[Record]:
+    """One for each candidate of each arm."""
+    for arm in table.arms:
+        for trial, score in zip(arm.trials, trial_scores(arm.trials), strict=True):
+            yield {
+                **_identity(arm),
+                **_cells(trial.swept),
+                "seeds": " ".join(str(run.settings.seed) for run in trial.runs),
+                "area_under_curve": float(score),
+                "chosen": trial.swept == arm.tuned,
+            }
+
+
+def as_csv(records: Sequence[Record]) -> str:
+    columns = list(dict.fromkeys(key for record in records for key in record))
+    text = io.StringIO()
+    rows = [columns, *([record.get(key) for key in columns] for record in records)]
+    csv.writer(text).writerows(map(_inert, row) for row in rows)
+    return text.getvalue()
+
+
+def _identity(arm: Arm) -> Record:
+    return {"env": arm.env, "arm": arm.label, **_cells(arm.swept | arm.tuned)}
+
+
+def _cells(values: Record) -> Record:
+    return {k: shown(v) if isinstance(v, list | dict) else v for k, v in values.items()}
+
+
+def _estimate(name: str, found: Estimate) -> Record:
+    return dict(zip((name, f"{name}_low", f"{name}_high"), found, strict=True))
+
+
+def _verdict(measure: str, found: Verdict) -> Record:
+    return {
+        **_estimate(f"difference_by_{measure}", found.difference),
+        f"p_by_{measure}": found.p_value,
+        f"verdict_by_{measure}": found.word,
+    }
+
+
+def _result(run: Run, table: Table) -> Record:
+    record = {"seed": run.settings.seed, "run_dir": run.shown_path}
+    if run.failure:
+        return record | {"status": "failed", "failure": run.failure}
+    record |= {"status": "finished", "area_under_curve": run.mean_return(table.steps)}
+    if table.threshold is not None and (solved := run.solved(table.threshold, table.steps)):
+        record["steps_to_threshold"], record["stayed_solved"] = solved
+    return run.summary | record
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet would run text such as `=1+1` as a formula."""
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"
+    return None if isinstance(value, float) and math.isnan(value) else value

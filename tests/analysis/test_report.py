@@ -1,0 +1,175 @@
+"""Tables, figures and files, from made-up runs whose right answers are known."""
+
+import csv
+import io
+import re
+import shutil
+import subprocess
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import settings_for
+from hypothesis import given
+from hypothesis import strategies as st
+
+from per_dqn.analysis import records, typesetting
+from per_dqn.analysis.comparison import Table
+from per_dqn.analysis.grouping import labels
+from per_dqn.analysis.report import Comparison, file_names
+from per_dqn.analysis.runs import Arm, Run
+from per_dqn.errors import SettingsError
+
+HOSTILE = r"""[*]\input{x}$a_b^c$ 5% & #1 ~<i>|"q" 'r' !`s` a--b Zürich"""
+
+
+def made_up(returns, steps, seed=0, speed=100.0, **evaluation):
+    """A run with these evaluations. Unless `total` is given, the last is at its end."""
+    total = evaluation.pop("total", steps[-1])
+    plain = settings_for("env=CartPole-v1")
+    changed = plain.eval.model_copy(update={"every": steps[0], **evaluation})
+    settings = plain.model_copy(update={"seed": seed, "steps": total, "eval": changed})
+    curve = np.transpose([steps, np.divide(steps, speed), returns])
+    summary = {"final_return": returns[-1], "steps": steps[-1], "reward_threshold": None}
+    return Run(Path(f"run-{seed}"), settings, summary, {"eval/return": curve})
+
+
+def arm(label, gain=0.0, every=400, seeds=5, swept=None, **options):
+    """Its return rises as the root of the steps, with a factor that is each seed's luck."""
+    steps = np.arange(every, 4801, every).tolist()
+    runs = [
+        made_up(np.sqrt(steps) * (1 + seed / 50) + gain, steps, seed, **options)
+        for seed in range(seeds)
+    ]
+    return Arm(label, runs, swept or {"key": label})
+
+
+def words(table):
+    return [(row.by_steps.word, row.by_seconds.word) for row in table.rows[1:]]
+
+
+def test_the_measures_of_one_run():
+    steps = [10, 20, 40, 50]
+    run = made_up([0, 8, 4, 9], steps, speed=10)
+    assert run.mean_return(steps) == (0 + 80 + 80 + 90) / 50
+    assert run.mean_return_in(np.array([1.5, 3]), steps) == (4 + 6) / 2
+    found = [run.solved(threshold, steps) for threshold in (4, 8, 9, 10)]
+    assert found == [(20, True), (20, False), (50, True), None]
+
+
+@pytest.mark.parametrize(("every", "common"), [(2400, 2), (600, 4)])
+def test_the_same_training_is_no_better_for_being_evaluated_less(every, common):
+    table = Table([arm("often"), arm("seldom", every=every)], threshold=30)
+    assert words(table) == [("identical", "identical")]
+    assert table.rows[0].mean_return == table.rows[1].mean_return
+    assert table.rows[0].solved == table.rows[1].solved
+    assert f"compared: {common}, up to step 4,800" in table.notes[0]
+
+
+def test_a_run_that_stopped_early_keeps_its_policy():
+    stopped, whole = made_up([1, 9], [10, 20], total=40), made_up([1, 9, 9, 5], [10, 20, 30, 40])
+    table = Table([Arm("whole", [whole]), Arm("stopped", [stopped])], None)
+    assert [row.mean_return.value for row in table.rows] == [6, 7]
+
+
+def test_evaluations_that_waited_for_an_episodes_end_are_matched():
+    late = [[13, 21, 30], [17, 28, 30]]
+    runs = [made_up([1, 2, 3], steps, n, every=10, share_env=True) for n, steps in enumerate(late)]
+    assert Table([Arm("shared", runs)], None).steps == [10, 20, 30]
+
+
+def test_runs_that_were_measured_differently_get_no_verdict():
+    table = Table([arm("short", max_steps=10), arm("long", gain=50, max_steps=99)], None)
+    assert words(table) == [("inconclusive", "inconclusive")]
+    assert "eval.max_steps" in table.notes[0]
+    apart = [Arm(str(n), [made_up([n], [n], seed) for seed in range(4)]) for n in (10, 15)]
+    comparison = Comparison(Path(), [Table(apart, 5)])
+    assert words(comparison.tables[0]) == [("inconclusive", "inconclusive")]
+    assert "never evaluated at the same step" in dict(comparison.files())["report.html"].decode()
+
+
+def test_an_arm_can_be_better_by_steps_and_worse_by_seconds():
+    others = arm("slow", gain=1, speed=50), arm("fast", gain=-1, speed=130)
+    table = Table([arm("baseline"), *others], None)
+    assert words(table) == [("better", "worse"), ("worse", "better")]
+    assert table.seconds[[0, -1]] == pytest.approx([400 / 50, 4800 / 130])
+    assert table.rows[1].by_steps.difference == pytest.approx((1, 1, 1))
+
+
+def test_two_swept_keys_get_a_heat_map_and_all_axes_are_labelled():
+    pairs = [(alpha, beta) for alpha in (0, 0.3, 0.6) for beta in (0.4, 1)]
+    arms = [arm(f"{a} {b}", 100 * a + b, swept={"alpha": a, "beta": b}) for a, b in pairs]
+    comparison = Comparison(Path(), [Table(arms, None)])
+    axes = comparison.plot("heat_map").axes[0]
+    grid = axes.images[0].get_array().data
+    assert grid - grid[0, 0] == pytest.approx(np.array([[0, 0.6], [30, 30.6], [60, 60.6]]))
+    assert (axes.get_xlabel(), axes.get_ylabel()) == ("beta", "alpha")
+    assert comparison.results[["alpha", "beta"]].values.tolist()[::5] == list(map(list, pairs))
+    for name in "learning_curves", "replay_diagnostics":
+        assert all(each.get_xlabel() and each.get_ylabel() for each in comparison.plot(name).axes)
+    with pytest.raises(SettingsError, match="choose from learning_curves, heat_map, scores"):
+        comparison.plot("tuning")
+
+
+def test_a_search_gets_short_labels_that_still_differ():
+    assert labels([{"a": 0.5488135039273248}, {"a": 7.151893663e-4}]) == ["a=0.549", "a=0.000715"]
+    assert labels([{"a": 0.54881350392}, {"a": 0.54861350392}]) == ["a=0.5488", "a=0.5486"]
+    assert labels([{"a": 0.9995, "b": [8, 8], "c": None}]) == ["a=0.9995 b=[8,8] c=null"]
+
+
+@pytest.mark.parametrize(
+    ("values", "text"),
+    [
+        ((479.24, 450.1, 508.4), "479 [450, 508]"),
+        ((-0.0101, -0.025, 0.005), "-0.0101 [-0.0250, 0.0050]"),
+        ((114439.2, 114401.0, 114477.9), "114,439 [114,401, 114,478]"),
+        ((100.012, 100.001, 100.023), "100.01 [100.00, 100.02]"),
+        ((2e-6, 1e-6, 3e-6), "2.00e-06 [1.00e-06, 3.00e-06]"),
+        ((0, 0, 0), "0 [0, 0]"),
+    ],
+)
+def test_numbers_show_the_digits_that_matter(values, text):
+    assert " ".join(typesetting.interval(typesetting.Estimate(*values))) == text
+
+
+def test_users_text_stays_text_in_the_page_and_the_sheets():
+    arms = [arm("=1+1", swept={"@k": -2}), arm(HOSTILE, 5, swept={"@k": "-x"})]
+    files = dict(Comparison(Path(), [Table(arms, 60)]).files())
+    assert files.keys() < set(file_names(["CartPole-v1"]))
+    page = files["report.html"].decode()
+    assert "<i>" not in page
+    assert "&lt;i&gt;" in page
+    assert "http" not in re.sub("base64,[^>]*", "", page)
+    assert files["learning_curves.pdf"].startswith(b"%PDF")
+    assert b"/Type3" not in files["learning_curves.pdf"]
+    for sheet in "summary.csv", "results.csv", "curves.csv":
+        rows = csv.DictReader(io.StringIO(files[sheet].decode()))
+        assert {(row["arm"], row["'@k"]) for row in rows} == {("'=1+1", "-2"), (HOSTILE, "'-x")}
+
+
+@given(st.text(st.characters(exclude_characters="\0", exclude_categories=["Cs"]), min_size=1))
+def test_any_text_comes_back_from_a_sheet_and_is_no_formula(text):
+    [[_], [cell]] = csv.reader(io.StringIO(records.as_csv([{"arm": text}]), newline=""))
+    assert cell in (text, f"'{text}")
+    assert not cell.lstrip().startswith(tuple("=+-@"))
+
+
+@pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="no TeX")
+@pytest.mark.parametrize("main", ["summary", "paper"])
+def test_the_table_compiles_alone_and_within_a_paper(main):
+    signs = "".join(map(chr, [*range(1, 0x250), 0x3B1, 0x2013, 0x4E2D, 0x1F600]))
+    names = [HOSTILE, *(signs[start : start + 100] for start in range(0, len(signs), 100))]
+    arms = [arm(name, 1e9 * n, seeds=4) for n, name in enumerate(names)]
+    text = typesetting.as_latex([Table(arms, None), Table([arm(HOSTILE, seeds=1)], None)])
+    Path("summary.tex").write_text(text, encoding="utf-8")
+    Path("paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs}"
+        r"\begin{document}\input{summary} The end.\end{document}"
+    )
+    compiled = subprocess.run(["pdflatex", "-interaction=nonstopmode", main], capture_output=True)
+    assert compiled.returncode == 0, compiled.stdout[-2000:]
+    shown = subprocess.check_output(["pdftotext", "-layout", f"{main}.pdf", "-"], encoding="utf-8")
+    for part in r"[*]\input{x}$a", "5% & #1", '<i>|"q"', "a--b", "Zürich":
+        assert part in unicodedata.normalize("NFC", shown)
+    assert ("The end." in shown) == (main == "paper")
