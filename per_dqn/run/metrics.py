@@ -149,14 +149,18 @@ def _kept_lines(folder: RunFolder, state: State) -> Iterator[bytes]:
 
 
 def _rows_from_events(folder: RunFolder, state: State) -> Iterator[bytes]:
-    """Events hold no time spent training, but the speed gives it."""
+    """Events hold no time spent training, but the next point of the speed's curve gives it."""
     yield table.HEADER
-    timed, seconds = 0, 0.0
+    timed, seconds, waiting = 0, 0.0, []
     for path, length in _event_files(folder, state):
         for step, values in events.read_scalars(path, length) if length else ():
+            waiting.append((step, values))
             if SPEED in values:
                 timed, seconds = step, seconds + (step - timed) / values[SPEED]
-            yield table.rows(step, seconds, values)
+            if step <= timed:
+                yield from (table.rows(at, seconds, points) for at, points in waiting)
+                waiting.clear()
+    yield from (table.rows(at, seconds, points) for at, points in waiting)
 
 
 class _Log:

@@ -85,7 +85,8 @@ def _checkpoint(state: State, described: State) -> None:
     trainer = state["trainer"]
     trainer.setdefault("calibrator", None)
     trainer.setdefault("recent_updates", [])
-    trainer["generators"] = {"torch": trainer["torch_rng"], "device": trainer["cuda_rng"]}
+    generators = {"torch": trainer["torch_rng"], "cuda": trainer["cuda_rng"]}
+    trainer["generators"] = {name: each for name, each in generators.items() if each is not None}
     trainer["learner"].setdefault("scaling", {})
     _replay(trainer["replay"], state["task"])
     if "envs" in trainer["collector"]:  # Ape-X stores none.

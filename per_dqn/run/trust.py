@@ -114,10 +114,6 @@ def _is_library(name: str) -> bool:
     )
 
 
-def no_imports_from(run_dir: Any, trust: bool) -> Any:
-    return trusted(run_dir, trust, POLICY)
-
-
 class _Finder:
     """Also stops what a library would import only if it were there."""
 

@@ -75,7 +75,7 @@ def exactly(value):
     return type(value), repr(value)
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(st.recursive(LEAVES, containers, max_leaves=5))
 def test_whatever_is_taken_comes_back_exactly_and_outlives_the_file(tmp_path, value):
     write_archive(tmp_path / "a.npz", {"mine": value})

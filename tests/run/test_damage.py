@@ -127,7 +127,7 @@ def test_a_resume_on_other_spaces_is_refused_and_the_best_policy_stays():
     assert (best.read_bytes(), RunFolder(run).read_summary()) == (before, run.summary)
 
 
-def test_broken_runs_are_listed_with_their_causes_and_the_rest_compared(sound, cli):
+def test_broken_runs_are_listed_with_their_causes_and_the_rest_compared(cli):
     causes = {
         "config.yaml": ("", "config.yaml is empty"),
         "failure.txt": ("", "failure.txt is empty"),
@@ -136,13 +136,13 @@ def test_broken_runs_are_listed_with_their_causes_and_the_rest_compared(sound, c
         "config.yaml ": ("a: [", "not valid YAML"),
     }
     for seed, (name, (text, _)) in enumerate(causes.items(), 1):
-        folder = train("eval.every=100 backend=torch", seed=seed, run_dir=f"runs/{seed}").run_dir
+        folder = train("steps=10 backend=torch", seed=seed, run_dir=f"runs/{seed}").run_dir
         (folder / name.strip()).write_text(text)
         if name.startswith("config"):  # Or the weights' copy of the settings would stand in.
             for copies in "checkpoints", "policies":
                 shutil.rmtree(folder / copies)
     Path("runs/2/summary.json").unlink()
-    Path(shutil.copytree(sound, "runs/0"), "wandb").mkdir()
+    Path(train("steps=10 backend=torch", run_dir="runs/0"), "wandb").mkdir()
     Path("runs/0/wandb/config.yaml").write_text("another: tool")
     code, out, _ = cli("runs", "--output=out", command="compare")
     assert code == 1

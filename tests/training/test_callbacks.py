@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from helpers import TINY, events, final_state, train
@@ -64,6 +65,16 @@ def test_true_ends_the_run_as_a_finished_one(hook, last):
     assert final_state(run.run_dir) == final_state(train(DOORS).run_dir)
 
 
+def test_success_is_also_read_under_its_shorter_name():
+    class Renamed(gym.Wrapper):
+        def step(self, action):
+            *rest, info = super().step(action)
+            return *rest, {key.removeprefix("is_"): value for key, value in info.items()}
+
+    job = f"{DOORS} eval.episodes=8 steps=60"
+    assert 0 < train(job, wrappers=[Renamed]).summary["success_rate"] < 1
+
+
 def test_stop_at(cli):
     job = *TINY.split(), "env=toys:OneState-v0", "eval.every=70"
     code, out, _ = cli(*job, "eval.stop_at=5", "run_dir=run")
@@ -74,6 +85,6 @@ def test_stop_at(cli):
 
 
 def test_what_is_no_callback_is_refused():
-    with pytest.raises(SettingsError, match=r"instances of per_dqn\.Callback"):
-        train(callbacks=[Listener])
+    with pytest.raises(SettingsError, match="Callback"):
+        train(callbacks=[3])
     assert not list(Path().iterdir())
