@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import tempfile
 
 import processes
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from per_dqn.errors import SettingsError
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["XDG_DATA_HOME"] = tempfile.mkdtemp()  # For the key that signs runs.
 pytest.register_assert_rewrite("helpers")
 
 settings.register_profile(

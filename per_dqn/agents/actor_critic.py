@@ -1,4 +1,4 @@
-"""TD3 and SAC. They share the critics' update, and so the priorities. DDPG is a setting of TD3."""
+"""TD3 and SAC. They share the critics' loss, and so the priorities. DDPG is a setting of TD3."""
 
 import abc
 import math
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from per_dqn.agents import architecture, losses
 from per_dqn.agents.exploration import Explorer, RandomThenNoisy
-from per_dqn.agents.learner import Learner
+from per_dqn.agents.learner import Learner, Objective
 from per_dqn.agents.transfer import Tensors
 from per_dqn.config import Settings
 from per_dqn.config.settings import SACSettings, TD3Settings
@@ -25,18 +25,47 @@ LOG_STD_RANGE = -20.0, 2.0
 class ActorCritic(Learner):
     policy: GreedyActor
     settings: TD3Settings | SACSettings
-    _OUTPUTS_PER_ACTION = 1
+    outputs_per_action = 1
+    policy_delay = 1
 
-    def __init__(self, settings: Settings, task: Task, device: torch.device) -> None:
+    def __init__(self, settings: Settings, task: Task, device: torch.device | str = "cpu") -> None:
         super().__init__(settings, task, device)
         critics = [architecture.critic(settings, task) for _ in range(self.settings.critics)]
-        self.critics = self._train("critics", nn.ModuleList(critics))
-        self.target_critics = self._target_of("critics", self.critics)
+        self.critics = self.add_network("critics", nn.ModuleList(critics))
+        self.target_critics = self.add_target("critics", self.critics, self.policy_delay)
+
+    def assess(self, batch: Tensors) -> tuple[Tensor, Tensor, Tensor]:
+        with torch.no_grad():
+            targets = self.head.targets(batch.reward, batch.discount, self.value(batch.next_obs))
+        values, sample_losses = self._judge(self.critics, batch, targets)  # [critics, batch]
+        loss = losses.weighted_mean(sample_losses.sum(0), batch.weights)
+        with torch.no_grad():
+            if self.settings.priority == "reducible":
+                _, lagging_losses = self._judge(self.target_critics, batch, targets)
+                errors = losses.reducible_loss(sample_losses, lagging_losses)
+            else:
+                errors = self.head.errors(values, targets, sample_losses)
+            return errors.amax(0), loss, values
+
+    @abc.abstractmethod
+    def value(self, obs: Tensor) -> Tensor:
+        """What the target networks expect from these observations on."""
+
+    @abc.abstractmethod
+    def actor_loss(self, batch: Tensors) -> Tensor:
+        """It is not weighted."""
+
+    @abc.abstractmethod
+    def choose_noisily(self, obs: Tensor) -> Tensor:
+        """An exploring action for each stored observation."""
+
+    def explore(self, observations: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return self.runner.each(self.choose_noisily, observations)
 
     @classmethod
     def build_policy(cls, settings: Settings, task: Task) -> GreedyActor:
         size = task.actions.size
-        network = architecture.reader(settings, task.observations, cls._OUTPUTS_PER_ACTION * size)
+        network = architecture.reader(settings, task.observations, cls.outputs_per_action * size)
         return GreedyActor(network, size)
 
     def build_explorer(
@@ -46,116 +75,80 @@ class ActorCritic(Learner):
         random_steps = 0 if settings.init_from else settings.train.learning_starts
         return RandomThenNoisy(self.explore, self.policy.size, random_steps, seed)
 
-    def step(self, batch: Tensors, lr: float) -> tuple[Tensor, Tensor, Tensor]:
-        with torch.no_grad():
-            targets = torch.addcmul(batch.reward, batch.discount, self._value(batch.next_obs))
-        values, sample_losses = self._judge(self.critics, batch, targets)  # [critics, batch]
-        loss = losses.weighted_mean(sample_losses.sum(0), batch.weights)
-        with torch.no_grad():
-            if self.settings.priority == "reducible":
-                _, lagging_losses = self._judge(self.target_critics, batch, targets)
-                errors = losses.reducible_loss(sample_losses, lagging_losses)
-            else:
-                errors = (targets - values).abs()
-        self.optimizers["critics"].minimize(loss, lr)
-        actor_loss = self._improve_actor(batch.obs, lr)
-        # The reported loss is the critics', but it turns NaN if the actor's is not finite.
-        return errors.amax(0), loss if actor_loss is None else loss + 0 * actor_loss, values
-
-    def explore(self, observations: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """A noisy action for each observation."""
-        return self.twin.explore(observations) if self.twin else self._explore(observations)
-
-    @abc.abstractmethod
-    def _explore(self, observations: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """The same, on torch."""
-
-    @abc.abstractmethod
-    def _value(self, obs: Tensor) -> Tensor:
-        """What the target networks expect from these observations on."""
-
-    @abc.abstractmethod
-    def _improve_actor(self, obs: Tensor, lr: float) -> Tensor | None:
-        """Update the actor and the targets, if they are due, and return the actor's loss."""
-
     def _judge(
         self, critics: nn.ModuleList, batch: Tensors, targets: Tensor
     ) -> tuple[Tensor, Tensor]:
-        values = torch.stack([self._run(critic, batch.obs, batch.action) for critic in critics])
-        loss, delta = self.settings.loss, self.settings.huber_delta
-        return values, losses.td_losses(values, targets.expand_as(values), loss, delta)
+        values = torch.stack([self.run(critic, batch.obs, batch.action) for critic in critics])
+        return values, self.head.losses(values, targets.expand_as(values))
 
     def _lowest(self, critics: nn.ModuleList, obs: Tensor, action: Tensor) -> Tensor:
-        return reduce(torch.minimum, [self._run(critic, obs, action) for critic in critics])
+        return reduce(torch.minimum, [self.run(critic, obs, action) for critic in critics])
 
 
 class TD3(ActorCritic):
     kind = "td3"
     settings: TD3Settings
 
-    def __init__(self, settings: Settings, task: Task, device: torch.device) -> None:
+    def __init__(self, settings: Settings, task: Task, device: torch.device | str = "cpu") -> None:
+        assert isinstance(settings.agent, TD3Settings)
+        self.policy_delay = settings.agent.policy_delay
         super().__init__(settings, task, device)
-        self.target_policy = self._target_of("policy", self.policy)
+        self.target_policy = self.add_target("policy", self.policy, self.policy_delay)
 
-    @torch.inference_mode()
-    def _explore(self, observations: Sequence[np.ndarray]) -> list[np.ndarray]:
-        action = self.policy(self.inputs(observations))
-        noisy = action.add_(torch.randn_like(action), alpha=self.settings.exploration_noise)
-        return list(noisy.clamp_(-1, 1).cpu().numpy())
+    def objectives(self) -> list[Objective]:
+        actor = Objective(self.actor_loss, ["policy"], every=self.policy_delay)
+        return [Objective(self.assess, ["critics"]), actor]
 
-    def _value(self, obs: Tensor) -> Tensor:
-        action = self._run(self.target_policy, obs)
+    def value(self, obs: Tensor) -> Tensor:
+        action = self.run(self.target_policy, obs)
         bound = self.settings.target_noise_clip
         noise = (self.settings.target_noise * torch.randn_like(action)).clamp(-bound, bound)
         return self._lowest(self.target_critics, obs, (action + noise).clamp(-1, 1))
 
-    def _improve_actor(self, obs: Tensor, lr: float) -> Tensor | None:
-        if self.updates % self.settings.policy_delay:
-            return None
-        loss = -self._run(self.critics[0], obs, self._run(self.policy, obs)).mean()
-        self.optimizers["policy"].minimize(loss, lr)
-        if self.optimizers["policy"].count % self.settings.target_every == 0:
-            self._followers["critics"].follow()
-            self._followers["policy"].follow()
-        return loss
+    def actor_loss(self, batch: Tensors) -> Tensor:
+        return -self.run(self.critics[0], batch.obs, self.run(self.policy, batch.obs)).mean()
+
+    def choose_noisily(self, obs: Tensor) -> Tensor:
+        action = self.choose(obs)
+        noisy = action.add(torch.randn_like(action), alpha=self.settings.exploration_noise)
+        return noisy.clamp(-1, 1)
 
 
 class SAC(ActorCritic):
     kind = "sac"
     settings: SACSettings
-    _OUTPUTS_PER_ACTION = 2  # The mean, and the log of the deviation.
+    outputs_per_action = 2  # The mean, and the log of the deviation.
 
-    def __init__(self, settings: Settings, task: Task, device: torch.device) -> None:
+    def __init__(self, settings: Settings, task: Task, device: torch.device | str = "cpu") -> None:
         super().__init__(settings, task, device)
         holder = nn.ParameterList([torch.tensor(math.log(self.settings.temperature))])
-        self.log_temperature: Tensor = self._train("temperature", holder)[0]
+        self.log_temperature: Tensor = self.add_network("temperature", holder)[0]
         entropy = self.settings.target_entropy
         self.target_entropy = -self.policy.size if entropy is None else entropy
 
-    @torch.inference_mode()
-    def _explore(self, observations: Sequence[np.ndarray]) -> list[np.ndarray]:
-        mean, log_std = self._gaussian(self.inputs(observations))
-        return list(mean.addcmul(log_std.exp(), torch.randn_like(mean)).tanh().cpu().numpy())
+    def objectives(self) -> list[Objective]:
+        actor = Objective(self.actor_loss, ["policy", "temperature"])
+        return [Objective(self.assess, ["critics"]), actor]
 
-    def _value(self, obs: Tensor) -> Tensor:
+    def value(self, obs: Tensor) -> Tensor:
         action, log_density = self._sample(obs)
         value = self._lowest(self.target_critics, obs, action)
         return value - self.log_temperature.exp() * log_density
 
-    def _improve_actor(self, obs: Tensor, lr: float) -> Tensor:
-        action, log_density = self._sample(obs)
+    def actor_loss(self, batch: Tensors) -> Tensor:
+        """With the temperature's loss, which needs the same sample."""
+        action, log_density = self._sample(batch.obs)
         temperature = self.log_temperature.detach().exp()
-        loss = (temperature * log_density - self._lowest(self.critics, obs, action)).mean()
-        self.optimizers["policy"].minimize(loss, lr)
-        # The temperature's loss is its log times the surplus entropy, so that is the gradient.
-        self.log_temperature.grad = -self.target_entropy - log_density.detach().mean()
-        self.optimizers["temperature"].step(lr)
-        if self.updates % self.settings.target_every == 0:
-            self._followers["critics"].follow()
-        return loss
+        loss = (temperature * log_density - self._lowest(self.critics, batch.obs, action)).mean()
+        surplus_entropy = -self.target_entropy - log_density.detach().mean()
+        return loss + self.log_temperature * surplus_entropy
+
+    def choose_noisily(self, obs: Tensor) -> Tensor:
+        mean, log_std = self._gaussian(self.inputs(obs))
+        return mean.addcmul(log_std.exp(), torch.randn_like(mean)).tanh()
 
     def _gaussian(self, obs: Tensor) -> tuple[Tensor, Tensor]:
-        mean, log_std = self._run(self.policy.network, obs).chunk(2, 1)
+        mean, log_std = self.run(self.policy.network, obs).chunk(2, 1)
         return mean, log_std.clamp(*LOG_STD_RANGE)
 
     def _sample(self, obs: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,9 +1,10 @@
-"""Adam with gradient clipping, as one fused call.
+"""Adam with gradient clipping.
 
 `torch.optim` would spend over a second on imports, and more per step than a small update takes.
 """
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -11,8 +12,19 @@ from torch import Tensor
 
 BETA1, BETA2 = 0.9, 0.999
 CLIP_EPS = 1e-6  # As in torch.nn.utils.clip_grad_norm_.
-# On Apple's MPS the fused call ignores `grad_scale`, and so would not clip.
-_FUSED_ON = "cpu", "cuda"
+# torch has the step as one private call. On Apple's MPS it ignores `grad_scale`, and does not clip.
+_ONE_CALL_ON = ("cpu", "cuda") if hasattr(torch, "_fused_adam_") else ()
+_TINY = 1e-30
+
+
+def minimize(loss: Tensor, optimizers: Sequence["Adam"], lr: Any) -> None:
+    """One step down the gradient, for these optimisers' parameters alone."""
+    parameters = [parameter for adam in optimizers for parameter in adam.parameters]
+    for parameter in parameters:
+        parameter.grad = None
+    loss.backward(inputs=parameters)
+    for adam in optimizers:
+        adam.step(lr)
 
 
 class Adam:
@@ -20,63 +32,50 @@ class Adam:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self.means = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.squares = [torch.zeros_like(parameter) for parameter in self.parameters]
-        self.count = 0
+        self.count = self.parameters[0].new_zeros(())  # It sticks at 2^24, long after it matters.
         self.eps, self.max_norm = eps, max_norm
-        self._step = torch.zeros((), device=self.parameters[0].device)
 
-    def minimize(self, loss: Tensor, lr: float) -> None:
-        """One step down the gradient, for this optimiser's parameters alone."""
-        for parameter in self.parameters:
-            parameter.grad = None
-        loss.backward(inputs=self.parameters)
-        self.step(lr)
+    def minimize(self, loss: Tensor, lr: Any) -> None:
+        minimize(loss, [self], lr)
 
-    def step(self, lr: float) -> None:
-        """One step down the gradients that the parameters hold."""
-        self.count += 1
+    @torch.no_grad()
+    def step(self, lr: Any) -> None:
+        """One step down the gradients that the parameters hold. The compiler's `lr` is a tensor."""
         rows = zip(self.parameters, self.means, self.squares, strict=True)
         used = [(weight, weight.grad, *rest) for weight, *rest in rows if weight.grad is not None]
         weights, gradients, means, squares = zip(*used, strict=True)
-        with torch.no_grad():
-            if self._step.device.type not in _FUSED_ON or not hasattr(torch, "_fused_adam_"):
-                return self._plain_step(lr, used, self._divisor(gradients))
-            torch._fused_adam_(
-                weights,
-                gradients,
-                means,
-                squares,
-                [],
-                [self._step.fill_(self.count)] * len(used),
-                lr=lr,
-                beta1=BETA1,
-                beta2=BETA2,
-                weight_decay=0.0,
-                eps=self.eps,
-                amsgrad=False,
-                maximize=False,
-                grad_scale=self._divisor(gradients),
-            )
+        divisor = self._clipping(gradients)
+        self.count.add_(1)
+        if self.count.device.type in _ONE_CALL_ON and not isinstance(lr, Tensor):
+            constants = {"beta1": BETA1, "beta2": BETA2, "eps": self.eps, "weight_decay": 0.0}
+            options: dict[str, Any] = {"amsgrad": False, "maximize": False, "grad_scale": divisor}
+            state = means, squares, [], [self.count] * len(used)
+            return torch._fused_adam_(weights, gradients, *state, lr=lr, **constants, **options)
+
+        first, second = (-(self.count * math.log(beta)).expm1() for beta in (BETA1, BETA2))
+        size, unbias, share = lr / first, second.rsqrt(), 1 if divisor is None else 1 / divisor
+        for weight, gradient, mean, square in used:
+            clipped = gradient * share
+            mean.lerp_(clipped, 1 - BETA1)
+            square.mul_(BETA2).addcmul_(clipped, clipped, value=1 - BETA2)
+            weight.sub_(size * mean / (square.sqrt() * unbias + self.eps))
+
+    def forget_tiny_moments(self) -> None:
+        """Behind a dead unit they decay into denormals, which are very slow on some CPUs."""
+        for moment in (*self.means, *self.squares):
+            moment.masked_fill_(moment.abs() < _TINY, 0.0)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"count": self.count, "means": self.means, "squares": self.squares}
+        return {"count": int(self.count), "means": self.means, "squares": self.squares}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.count = state["count"]
+        self.count.fill_(state["count"])
         for name in ("means", "squares"):
             for moment, stored in zip(getattr(self, name), state[name], strict=True):
-                moment.copy_(torch.as_tensor(stored))
+                moment.copy_(torch.as_tensor(stored, device="cpu"))
 
-    def _plain_step(self, lr: float, rows: list[tuple[Any, ...]], divisor: Tensor | None) -> None:
-        """The same from public operations."""
-        first, second = 1 - BETA1**self.count, 1 - BETA2**self.count
-        for weight, gradient, mean, square in rows:
-            if divisor is not None:
-                gradient.div_(divisor)
-            mean.lerp_(gradient, 1 - BETA1)
-            square.mul_(BETA2).addcmul_(gradient, gradient, value=1 - BETA2)
-            weight.addcdiv_(mean, (square / second).sqrt_().add_(self.eps), value=-lr / first)
-
-    def _divisor(self, gradients: tuple[Tensor, ...]) -> Tensor | None:
+    def _clipping(self, gradients: Sequence[Tensor]) -> Tensor | None:
+        """What the gradients are divided by."""
         if self.max_norm is None:
             return None
         norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -15,14 +15,16 @@ from per_dqn.agents.learner import Learner
 from per_dqn.agents.munchausen import Munchausen
 from per_dqn.agents.schedules import Linear
 from per_dqn.agents.target_rules import Double, TargetRule
-from per_dqn.agents.transfer import Tensors
+from per_dqn.agents.transfer import Tensors, upload
 from per_dqn.config import Settings, targets
 from per_dqn.config.settings import DQNSettings
 from per_dqn.envs.task import Task
 from per_dqn.errors import SettingsError
+from per_dqn.guest.modes import own_torch
 from per_dqn.networks.greedy import GreedyQ
 from per_dqn.networks.layers import NoisyLinear
-from per_dqn.replay import Batch
+from per_dqn.replay import Batch, Field
+from per_dqn.replay.fields import Mask, NextMask
 
 
 class DQN(Learner):
@@ -30,29 +32,17 @@ class DQN(Learner):
     policy: GreedyQ
     settings: DQNSettings
 
-    def __init__(self, settings: Settings, task: Task, device: torch.device) -> None:
+    def __init__(self, settings: Settings, task: Task, device: torch.device | str = "cpu") -> None:
         super().__init__(settings, task, device)
         self.online = self.policy.network
-        self.target = self._target_of("q", self.online)
-        self.head: Any = self.policy.head
+        self.target = self.add_target("q", self.online)
+        self.head = cast(Head, self.policy.head)
         self.imitation = settings.imitation if settings.demos else None
-        self.rule = Double() if self.settings.double else TargetRule()
-        if self.settings.munchausen:
-            self.rule = Munchausen(self.settings.munchausen_tau, self.settings.munchausen_alpha)
-        if rule := self.settings.target_rule:
-            self.rule = targets.constructor("agent.target_rule", rule, TargetRule)()
-
-    def step(self, batch: Tensors, lr: float) -> tuple[Tensor, Tensor, Tensor]:
-        errors, loss, values = self.assess(batch)
-        self.optimizers["policy"].minimize(loss, lr)
-        if self.updates % self.settings.target_every == 0:
-            self._followers["q"].follow()
-        return errors, loss, values
+        self.rule = _target_rule(self.settings)
 
     def assess(self, batch: Tensors) -> tuple[Tensor, Tensor, Tensor]:
-        """The errors, the weighted loss and the values, with nothing changed."""
         head = self.head
-        online, target = partial(self._run, self.online), partial(self._run, self.target)
+        online, target = partial(self.run, self.online), partial(self.run, self.target)
         with torch.no_grad():
             wanted = self.rule.targets(batch, head, online, target)
 
@@ -75,10 +65,18 @@ class DQN(Learner):
                 errors = head.errors(predictions, wanted, sample_losses)
             return errors, loss, head(predictions)
 
-    @torch.no_grad()
     def errors(self, batch: Batch) -> np.ndarray:
         """First priorities, for transitions that are not in a buffer yet."""
-        return self.assess(self.prepare(batch))[0].cpu().numpy()
+        with own_torch(self.threads), torch.no_grad():
+            return self.assess(self.prepare(upload(batch, self.device)))[0].cpu().numpy()
+
+    @classmethod
+    def fields(cls, settings: Settings, task: Task) -> list[Field]:
+        agent = settings.agent
+        if not task.masked:
+            return []
+        needs_both = agent.rule == "munchausen" or bool(settings.demos)
+        return [NextMask(task.actions.size), *[Mask(task.actions.size)] * needs_both]
 
     @classmethod
     def build_policy(cls, settings: Settings, task: Task) -> GreedyQ:
@@ -116,3 +114,11 @@ class DQN(Learner):
             agent.cut_returns,
             until,
         )
+
+
+def _target_rule(agent: DQNSettings) -> TargetRule:
+    if agent.target_rule:
+        return targets.constructor("agent.target_rule", agent.target_rule, TargetRule)()
+    if agent.rule == "munchausen":
+        return Munchausen(agent.munchausen_tau, agent.munchausen_alpha)
+    return Double() if agent.rule == "double" else TargetRule()

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from per_dqn.agents import losses
-from per_dqn.config.settings import DQNSettings
+from per_dqn.config.settings import AgentSettings, DQNSettings
 
 
 class Head(nn.Module):
@@ -12,9 +12,17 @@ class Head(nn.Module):
 
     size = 1
 
-    def __init__(self, settings: DQNSettings) -> None:
+    def __init__(self, settings: AgentSettings) -> None:
         super().__init__()
         self.settings = settings
+        self.huber_delta: float | Tensor = settings.huber_delta
+
+    def movable_huber_delta(self) -> Tensor:
+        """The threshold as a tensor to fill, for a scheme whose floor it must equal."""
+        self.huber_delta = torch.tensor(
+            self.settings.huber_delta, dtype=torch.float32, device="cpu"
+        )
+        return self.huber_delta
 
     def forward(self, outputs: Tensor) -> Tensor:
         """The values, as [batch, actions]."""
@@ -30,8 +38,20 @@ class Head(nn.Module):
     def targets(self, reward: Tensor, discount: Tensor, next_predictions: Tensor) -> Tensor:
         return torch.addcmul(reward, discount, next_predictions)
 
+    def mean_targets(
+        self, reward: Tensor, discount: Tensor, next_outputs: Tensor, policy: Tensor
+    ) -> Tensor:
+        """The mean of each next action's target, under `policy`, which is [batch, actions]."""
+        rows, actions = policy.shape
+        each = self.targets(
+            reward.repeat_interleave(actions),
+            discount.repeat_interleave(actions),
+            next_outputs.reshape(rows * actions, self.size).squeeze(1),
+        )
+        return (policy.unsqueeze(1) @ each.view(rows, actions, -1)).flatten(1).squeeze(1)
+
     def losses(self, predictions: Tensor, targets: Tensor) -> Tensor:
-        return losses.td_losses(predictions, targets, self.settings.loss, self.settings.huber_delta)
+        return losses.td_losses(predictions, targets, self.settings.loss, self.huber_delta)
 
     def errors(self, predictions: Tensor, targets: Tensor, sample_losses: Tensor) -> Tensor:
         """What the priorities are made of: absolute and unweighted."""
@@ -45,7 +65,7 @@ class Categorical(Head):
 
     def __init__(self, settings: DQNSettings) -> None:
         super().__init__(settings)
-        self.size = settings.atoms
+        self.size, self._range = settings.atoms, settings.support
         support = torch.linspace(*settings.support, settings.atoms)
         self.register_buffer("support", support, persistent=False)
 
@@ -53,11 +73,21 @@ class Categorical(Head):
         return outputs.unflatten(1, (-1, self.size)).softmax(2) @ self.support
 
     def targets(self, reward: Tensor, discount: Tensor, next_predictions: Tensor) -> Tensor:
-        returns = torch.addr(reward.unsqueeze(1), discount, self.support)
-        return losses.project(returns, next_predictions.softmax(1), *self.settings.support)
+        return self._project(reward, discount, next_predictions.softmax(1))
+
+    def mean_targets(
+        self, reward: Tensor, discount: Tensor, next_outputs: Tensor, policy: Tensor
+    ) -> Tensor:
+        """Projecting is linear, so the mixture needs it only once."""
+        each = next_outputs.unflatten(1, (-1, self.size)).softmax(2)
+        return self._project(reward, discount, (policy.unsqueeze(2) * each).sum(1))
 
     def losses(self, predictions: Tensor, targets: Tensor) -> Tensor:
         return losses.kl_divergence(targets, predictions)
 
     def errors(self, predictions: Tensor, targets: Tensor, sample_losses: Tensor) -> Tensor:
         return sample_losses.clamp(min=0)  # Rounding can take a KL just below 0.
+
+    def _project(self, reward: Tensor, discount: Tensor, probabilities: Tensor) -> Tensor:
+        returns = torch.addr(reward.unsqueeze(1), discount, self.support)
+        return losses.project(returns, probabilities, *self._range)

@@ -4,67 +4,65 @@ import abc
 import contextlib
 import copy
 import math
+import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from per_dqn.agents import architecture
-from per_dqn.agents.adam import Adam
+from per_dqn.agents.adam import Adam, minimize
+from per_dqn.agents.backend import Backend, TorchBackend
 from per_dqn.agents.exploration import Explorer, Masks
-from per_dqn.agents.follower import Follower
-from per_dqn.agents.heads import Categorical, Head
-from per_dqn.agents.transfer import Tensors, upload
+from per_dqn.agents.heads import Head
+from per_dqn.agents.target_network import TargetUpdate
+from per_dqn.agents.transfer import Tensors
 from per_dqn.config import Settings, targets
 from per_dqn.config.settings import AgentSettings
 from per_dqn.envs.task import Task
 from per_dqn.errors import NonFiniteError, SettingsError
-from per_dqn.networks import Network
-from per_dqn.networks.greedy import Greedy, GreedyActor, GreedyQ
-from per_dqn.networks.layers import Critic, Dueling, NoisyLinear, ToFloat, set_noise
-from per_dqn.replay import Batch
+from per_dqn.networks.greedy import Greedy
+from per_dqn.networks.layers import has_modes, set_noise
+from per_dqn.replay import Batch, Field
 
 Module = TypeVar("Module", bound=nn.Module)
 
-# Switching modes costs time, so these exact classes, which ignore them, are left alone.
-_WITHOUT_MODES = {
-    *(nn.Sequential, nn.ModuleList, nn.Linear, nn.Conv2d, nn.ReLU, nn.Flatten, nn.Identity),
-    *(Network, GreedyQ, GreedyActor, Head, Categorical, Critic, Dueling, NoisyLinear, ToFloat),
-}
 
+class Objective(NamedTuple):
+    """The named optimisers minimise `loss(batch)`, once in `every` updates."""
 
-class Twin(Protocol):
-    """Compiled code that does a learner's work in its place, on the learner's own tensors."""
-
-    def update(self, batch: Batch, lr: float) -> np.ndarray: ...
-    def act(self, observations: Sequence[np.ndarray], masks: Masks) -> list[Any]: ...
-    def explore(self, observations: Sequence[np.ndarray]) -> list[np.ndarray]: ...
+    loss: Callable[[Tensors], Any]
+    optimizers: Sequence[str]
+    every: int = 1
 
 
 class Learner(abc.ABC):
-    """An agent: it builds its networks and its explorer, and owns optimisers and target updates.
+    """An agent: networks, pure losses, and the list of who minimises which.
 
     Networks rest in evaluation mode, and are in training mode only while an update runs.
     """
 
     kind: ClassVar[str | None] = None  # The `agent.kind` whose settings it needs; None: any.
 
-    def __init__(self, settings: Settings, task: Task, device: torch.device) -> None:
+    def __init__(self, settings: Settings, task: Task, device: torch.device | str = "cpu") -> None:
         self.settings: AgentSettings = settings.agent
-        self.task, self.device = task, device
+        self.task, self.device = task, torch.device(device)
         self.networks = nn.ModuleDict()
         self.optimizers: dict[str, Adam] = {}
+        self.target_updates: list[TargetUpdate] = []
         self.scaling = architecture.scaling(settings, task).to(device)
-        self.twin: Twin | None = None
+        self.runner: Backend = TorchBackend(self)
+        self.threads: int | None = None  # For torch; None leaves its number as it is.
+        self.head = Head(self.settings)
         self.updates = 0
-        self.loss = self.mean_value = math.nan  # Of the last update.
+        self.periods: list[int] = []  # Those that `due` has been asked about.
+        self.latest_report = math.nan, math.nan  # The last update's loss and mean value.
         self._unpack = architecture.unpacker(task.observations)
         self._bfloat16 = settings.train.precision == "bfloat16"
         self._mode_matters: list[nn.Module] = []
-        self._followers: dict[str, Follower] = {}
-        self.policy = self._train("policy", self.build_policy(settings, task))
+        self.policy = self.add_network("policy", self.build_policy(settings, task))
 
     @classmethod
     @abc.abstractmethod
@@ -77,53 +75,122 @@ class Learner(abc.ABC):
     ) -> Explorer:
         """How it acts while it collects. Ape-X gives each actor an `epsilon` of its own."""
 
-    @abc.abstractmethod
-    def step(self, batch: Tensors, lr: float) -> tuple[Tensor, Tensor, Tensor]:
+    @classmethod
+    def fields(cls, settings: Settings, task: Task) -> list[Field]:
+        """What its losses need of a transition beyond the usual five."""
+        return []
+
+    def assess(self, batch: Tensors) -> tuple[Tensor, Tensor, Tensor]:
+        """The errors, the weighted loss and the values, with nothing changed."""
+        raise NotImplementedError(f"{type(self).__name__} needs an assess(batch)")
+
+    def objectives(self) -> list[Objective]:
+        """In the order in which they are minimised. The first is `assess`, at every update."""
+        return [Objective(self.assess, ["policy"])]
+
+    def step(self, batch: Tensors, lr: Any) -> tuple[Tensor, Tensor, Tensor]:
         """Make one update. Return the errors, the loss and the values, and never wait for them."""
+        first, *others = self.objectives()
+        errors, loss, values = first.loss(batch)
+        minimize(loss, [self.optimizers[name] for name in first.optimizers], lr)
+        for objective in others:
+            if self.due(objective.every):
+                other = objective.loss(batch)
+                minimize(other, [self.optimizers[name] for name in objective.optimizers], lr)
+                loss = loss + 0 * other  # The reported loss turns NaN if any is not finite.
+        for target in self.target_updates:
+            if self.due(target.every):
+                target.follow()
+        return errors, loss, values
+
+    def due(self, every: int) -> bool:
+        """True at every `every`-th update. Unlike a branch on `updates`, this can be compiled."""
+        if every > 1 and every not in self.periods:
+            self.periods.append(every)
+        return self.updates % every == 0
 
     def update(self, batch: Batch, lr: float) -> np.ndarray:
         """Learn from a batch, and return its absolute, unweighted errors."""
-        if self.twin:
-            return self.twin.update(batch, lr)
         self.updates += 1
-        self._set_training(True)
-        errors, loss, values = self.step(self.prepare(batch), lr)
-        self._set_training(False)
-        with torch.no_grad():
-            report = torch.cat([errors, torch.stack([loss, values.mean()])])
-        numbers = report.cpu().numpy()  # The update's only wait for the device.
-        self.note(*numbers[-2:].tolist())
-        return numbers[:-2]
+        report = self.runner.learn(batch, lr)
+        self.latest_report = loss, _ = report.item(-2), report.item(-1)
+        if not math.isfinite(loss):
+            raise NonFiniteError(
+                f"the loss is non-finite ({loss}); try a lower agent.lr, or smaller rewards"
+            )
+        return report[:-2]
 
-    def prepare(self, batch: Batch) -> Tensors:
-        """The batch on the device, in the units that the networks learn in."""
-        raw = upload(batch, self.device)
+    def learn(self, raw: Tensors, lr: Any) -> Tensor:
+        """What a backend runs: the errors, the loss and the mean value, as one tensor to fetch."""
+        errors, loss, values = self.step(self.prepare(raw), lr)
+        with torch.no_grad():
+            return torch.cat([errors, torch.stack([loss, values.mean()])])
+
+    def prepare(self, raw: Tensors) -> Tensors:
+        """The batch in the units that the networks learn in."""
         reward = raw.reward
         if self.scaling.scales_values:
             reward = self.scaling.rewards(reward, raw.discount, raw.span)
-        obs, next_obs = self._inputs(raw.obs), self._inputs(raw.next_obs)
+        obs, next_obs = self.inputs(raw.obs), self.inputs(raw.next_obs)
         return raw._replace(obs=obs, reward=reward, next_obs=next_obs)
+
+    def inputs(self, obs: Tensor) -> Tensor:
+        """Stored observations as the networks take them."""
+        return self.scaling.observations(self._unpack(obs) if self._unpack else obs)
 
     def act(self, observations: Sequence[np.ndarray], masks: Masks = None) -> list[Any]:
         """The best legal action for each observation."""
-        if self.twin:
-            return self.twin.act(observations, masks)
-        legal = () if masks is None else (torch.from_numpy(np.array(masks)).to(self.device),)
-        with torch.inference_mode():
-            actions = self.policy(self.inputs(observations), *legal).cpu().numpy()
-        return actions.tolist() if actions.ndim == 1 else list(actions)
+        if masks is None:
+            return self.runner.each(self.choose, observations)
+        return self.runner.each(self.choose, observations, masks)
 
-    def inputs(self, observations: Sequence[np.ndarray]) -> Tensor:
-        """Stored observations as the networks take them."""
-        return self._inputs(torch.from_numpy(np.array(observations)).to(self.device))
+    def choose(self, obs: Tensor, *mask: Tensor) -> Tensor:
+        return self.policy(self.inputs(obs), *mask)
 
     @property
     def backend(self) -> str:
-        return "fused" if self.twin else "torch"
+        return self.runner.name
+
+    def add_network(self, name: str, network: Module) -> Module:
+        """Store the network with the run, and give it an optimiser of that name."""
+        self.networks[name] = network.to(self.device).eval()
+        shared = self.settings
+        self.optimizers[name] = Adam(network.parameters(), shared.adam_eps, shared.max_grad_norm)
+        self._mode_matters += filter(has_modes, network.modules())
+        return network
+
+    def add_target(self, name: str, network: Module, delay: int = 1) -> Module:
+        """A copy that follows the network, once in `delay` times `agent.target_every` updates."""
+        target = copy.deepcopy(network).requires_grad_(False)
+        self.networks[f"target_{name}"] = target
+        every = delay * self.settings.target_every
+        self.target_updates.append(TargetUpdate(target, network, self.settings.tau, every))
+        return target
+
+    def run(self, network: nn.Module, *inputs: Tensor) -> Tensor:
+        """A forward pass in the chosen precision. Losses are always computed in float32."""
+        if not self._bfloat16:
+            return network(*inputs)
+        with torch.autocast(self.device.type, torch.bfloat16):
+            return network(*inputs).float()
 
     def compile(self) -> None:
         """Send the update's forward and backward passes through `torch.compile`."""
-        self._run = torch.compile(self._run, dynamic=False)  # type: ignore[method-assign]
+        run = type(
+            self
+        ).run  # Dynamo limits the compilations of one code object, so it gets a copy.
+        own = types.FunctionType(run.__code__.replace(), run.__globals__, closure=run.__closure__)
+        self.run = types.MethodType(torch.compile(own, dynamic=False), self)  # type: ignore[method-assign]
+
+    @contextlib.contextmanager
+    def in_training_mode(self) -> Iterator[None]:
+        for module in self._mode_matters:
+            module.training = True
+        try:
+            yield
+        finally:
+            for module in self._mode_matters:
+                module.training = False
 
     @contextlib.contextmanager
     def without_noise(self) -> Iterator[None]:
@@ -132,13 +199,6 @@ class Learner(abc.ABC):
             yield
         finally:
             set_noise(self.policy, True)
-
-    def note(self, loss: float, mean_value: float) -> None:
-        if not math.isfinite(loss):
-            raise NonFiniteError(
-                f"the loss is non-finite ({loss}); try a lower agent.lr, or smaller rewards"
-            )
-        self.loss, self.mean_value = loss, mean_value
 
     def check_finite(self) -> None:
         if not all(weights.isfinite().all() for weights in self.networks.parameters()):
@@ -160,36 +220,7 @@ class Learner(abc.ABC):
 
     def load_networks(self, state: dict[str, Any]) -> None:
         load_weights(self.networks, state["networks"])
-        load_weights(self.scaling, state.get("scaling", {}))
-
-    def _train(self, name: str, network: Module) -> Module:
-        self.networks[name] = network.to(self.device).eval()
-        shared = self.settings
-        self.optimizers[name] = Adam(network.parameters(), shared.adam_eps, shared.max_grad_norm)
-        self._mode_matters += [
-            part for part in network.modules() if type(part) not in _WITHOUT_MODES
-        ]
-        return network
-
-    def _target_of(self, name: str, network: Module) -> Module:
-        target = copy.deepcopy(network).requires_grad_(False)
-        self.networks[f"target_{name}"] = target
-        self._followers[name] = Follower(target, network, self.settings.tau)
-        return target
-
-    def _run(self, network: nn.Module, *inputs: Tensor) -> Tensor:
-        """A forward pass in the chosen precision. Losses are always computed in float32."""
-        if not self._bfloat16:
-            return network(*inputs)
-        with torch.autocast(self.device.type, torch.bfloat16):
-            return network(*inputs).float()
-
-    def _inputs(self, obs: Tensor) -> Tensor:
-        return self.scaling.observations(self._unpack(obs) if self._unpack else obs)
-
-    def _set_training(self, training: bool) -> None:
-        for module in self._mode_matters:
-            module.training = training
+        load_weights(self.scaling, state["scaling"])
 
 
 def load_weights(network: nn.Module, weights: dict[str, Any]) -> None:
@@ -202,7 +233,8 @@ def load_weights(network: nn.Module, weights: dict[str, Any]) -> None:
             f"the stored weights do not fit this network: {name} is {stored.get(name, 'absent')} "
             f"there and {own.get(name, 'absent')} here"
         )
-    network.load_state_dict({name: torch.as_tensor(value) for name, value in weights.items()})
+    on_host = {name: torch.as_tensor(value, device="cpu") for name, value in weights.items()}
+    network.load_state_dict(on_host)
 
 
 def agent_class(settings: Settings) -> type[Learner]:

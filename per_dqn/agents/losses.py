@@ -7,11 +7,13 @@ from torch import Tensor
 from torch.nn import functional
 
 
-def td_losses(values: Tensor, targets: Tensor, loss: str, huber_delta: float) -> Tensor:
+def td_losses(values: Tensor, targets: Tensor, loss: str, delta: float | Tensor) -> Tensor:
     """One loss per sample."""
     if loss == "mse":
         return functional.mse_loss(values, targets, reduction="none")
-    return functional.huber_loss(values, targets, reduction="none", delta=huber_delta)
+    if isinstance(delta, Tensor):
+        return td_losses(values / delta, targets / delta, loss, 1.0) * delta**2
+    return functional.huber_loss(values, targets, reduction="none", delta=delta)
 
 
 def weighted_mean(losses: Tensor, weights: Tensor) -> Tensor:
@@ -38,7 +40,7 @@ def project(returns: Tensor, probabilities: Tensor, v_min: float, v_max: float) 
     position = ((returns - v_min) * (last / (v_max - v_min))).clamp(0, last)
     lower = position.floor().clamp(max=last - 1)
     upper_share = probabilities * (position - lower)
-    index = lower.long()
+    index = lower.int().clamp(0, last - 1).long()  # A NaN must reach the loss, and not the index.
     projected = torch.zeros_like(probabilities).scatter_add_(1, index, probabilities - upper_share)
     return projected.scatter_add_(1, index + 1, upper_share)
 

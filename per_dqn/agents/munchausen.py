@@ -29,15 +29,7 @@ class Munchausen(TargetRule):
         taken = log_policy.gather(1, batch.action.unsqueeze(1)).squeeze(1)
         bonus = self.alpha * (self.tau * taken).clamp(min=LOWEST_BONUS)
         reward = batch.reward + bonus + batch.discount * self.tau * entropy
-
-        # The head's target for each next action, and then their mean under the policy.
-        rows, actions = next_policy.shape
-        each = head.targets(
-            reward.repeat_interleave(actions),
-            batch.discount.repeat_interleave(actions),
-            next_outputs.reshape(rows * actions, head.size).squeeze(1),
-        )
-        return (next_policy.unsqueeze(1) @ each.view(rows, actions, -1)).flatten(1).squeeze(1)
+        return head.mean_targets(reward, batch.discount, next_outputs, next_policy)
 
     def _log_policy(self, values: Tensor, mask: Tensor | None) -> Tensor:
         if mask is not None:  # A terminal state has no legal action, and any policy will do there.

@@ -1,23 +1,26 @@
 """Which backend runs a learner's updates."""
 
+from collections.abc import Callable
+
 from per_dqn.agents.learner import Learner
 from per_dqn.config import Settings
-from per_dqn.envs.observations import VectorObservations
-from per_dqn.envs.task import Task
 from per_dqn.errors import SettingsError
-from per_dqn.fused.guard import NotFusable, fuse
+from per_dqn.experiment.parts import build_fields
+from per_dqn.fused import NotFusable, fuse
 
 
-def choose_backend(settings: Settings, learner: Learner, threads: int = 1) -> str:
-    """Give the learner its fused twin if it may have one, and say why it has its backend."""
+def choose_backend(
+    settings: Settings, learner: Learner, threads: int = 1, warn: Callable[[str], None] = print
+) -> str:
+    """Compile the learner if that may be done, and say why it has its backend."""
     reason = "as asked"
     if settings.backend != "torch":
         try:
             if settings.train.compile:
                 raise NotFusable("train.compile is on")
             if settings.train.precision != "float32":
-                raise NotFusable("the fused update computes in float32")
-            fuse(learner, threads, only_if_faster=settings.backend == "auto")
+                raise NotFusable("the compiler computes in float32")
+            fuse(learner, build_fields(settings, learner.task), threads, warn)
         except NotFusable as obstacle:
             if settings.backend == "fused":
                 raise SettingsError(
@@ -25,16 +28,7 @@ def choose_backend(settings: Settings, learner: Learner, threads: int = 1) -> st
                 ) from None
             reason = str(obstacle)
         else:
-            reason = "the faster one here" if settings.backend == "auto" else reason
-            return f"{reason}; trial updates match autograd"
+            return "compiled from the agent's PyTorch; trial updates match autograd"
     if settings.train.compile:
         learner.compile()
     return reason
-
-
-def was_fused_in_format_1(settings: Settings, task: Task) -> bool:
-    """Backends round differently, so such a run keeps to the one that `auto` gave it."""
-    agent = settings.agent
-    plain = agent.kind == "dqn" and not (agent.categorical or agent.noisy)
-    vector = isinstance(task.observations, VectorObservations)
-    return plain and vector and agent.priority == "error"

@@ -1,1 +1,6 @@
-"""The agents' updates, compiled for the CPU, in place on the torch learner's tensors."""
+"""The compiler from an agent's PyTorch to CPU kernels. docs/compiler.md follows one update."""
+
+from per_dqn.fused.backend import fuse
+from per_dqn.fused.refusal import NotFusable
+
+__all__ = ["NotFusable", "fuse"]

@@ -1,161 +1,115 @@
-"""Kernel calls that are recorded once and replayed in a single call from Python.
-
-Python decides what a step consists of, and pays for it only once. Each kernel is compiled and
-cached by itself, so a run compiles those that it uses, and agents share them.
-"""
+"""A recorded function as machine code: a table of kernels, which one native call runs through."""
 
 import ctypes
 import functools
-import itertools
 import os
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, NoReturn
+from itertools import groupby
+from typing import Any
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from per_dqn.fused.refusal import NotFusable
-from per_dqn.jit import unlocked
+from per_dqn.fused import machine, passes
+from per_dqn.fused.graph import Node
+from per_dqn.fused.kernels import Buffer, Kernel, listing
+from per_dqn.fused.loops import Loops
+from per_dqn.fused.lowering import lower
 
-_WORD = ir.IntType(64)
-_MOST_WORDS = 80
-_ADDRESS, _CAN_REFUSE, _LENGTH, _HEADER = range(4)  # The words that precede a call's arguments.
-
-
-class Call(NamedTuple):
-    words: list[int]
-    arguments: tuple[Any, ...]  # Keeps the memory that the words point to.
-    lanes: tuple["Program", ...] = ()  # In place of words: programs that run at the same time.
-
-
-# Calls, and then the array that they fill: `outputs = yield from forward(x)`.
-Giving = Generator[Call, None, np.ndarray]
-
-
-def call(function: Any, *arguments: Any, strided: bool = False) -> Call:
-    """Record a call on arrays, integers and `numbers`. It sees their contents as they will be.
-
-    With `strided`, one compiled version serves arrays of every layout.
-    """
-    types = tuple(_type_of(argument, strided) for argument in arguments)
-    words = [word for argument in arguments for word in _words(argument)]
-    return Call([*_entry(function, types, len(words)), len(words), *words], arguments)
-
-
-def numbers(**values: float) -> Any:
-    """Named floats for a recorded call: attributes in Python, and a record in the kernel."""
-    return _structure(*values)(**values)
-
-
-@functools.cache
-def _structure(*names: str) -> type:
-    fields = [(name, ctypes.c_double) for name in names]
-    return type("Numbers", (ctypes.Structure,), {"_fields_": fields})
-
-
-def side_by_side(lanes: Iterable[Iterable[Call]]) -> Call:
-    """Each lane gets a thread. None may write what another one touches, or refuse."""
-    return Call([], (), tuple(map(Program, lanes)))
+# Each entry of a table is a kernel's address, the entry's length, and the kernel's pointers.
+# Denormals are slow on x86, so they count as zero here, and the caller gets its own mode back.
+_FLUSHING = """
+    call void @llvm.x86.sse.stmxcsr(i8* %saved)
+    store i32 40896, i32* %own_word
+    call void @llvm.x86.sse.ldmxcsr(i8* %own)"""
+_RUNNER = f"""
+declare void @llvm.x86.sse.stmxcsr(i8*)
+declare void @llvm.x86.sse.ldmxcsr(i8*)
+define i32 {machine.NAME}(i64* %table) nounwind {{
+entry:
+    %saved_word = alloca i32
+    %own_word = alloca i32
+    %saved = bitcast i32* %saved_word to i8*
+    %own = bitcast i32* %own_word to i8*
+    {_FLUSHING * machine.IS_X86}
+    br label %next
+next:
+    %at = phi i64* [%table, %entry], [%following, %run]
+    %address = load i64, i64* %at
+    %is_end = icmp eq i64 %address, 0
+    br i1 %is_end, label %end, label %run
+run:
+    %length_at = getelementptr i64, i64* %at, i64 1
+    %length = load i64, i64* %length_at
+    %following = getelementptr i64, i64* %at, i64 %length
+    %first = getelementptr i64, i64* %at, i64 2
+    %pointers = bitcast i64* %first to i8**
+    %kernel = inttoptr i64 %address to i1 (i8**)*
+    %failed = call i1 %kernel(i8** %pointers)
+    br i1 %failed, label %end, label %next
+end:
+    %result = phi i32 [0, %next], [1, %run]
+    {"call void @llvm.x86.sse.ldmxcsr(i8* %saved)" * machine.IS_X86}
+    ret i32 %result
+}}"""
 
 
 class Program:
-    def __init__(self, calls: Iterable[Call]) -> None:
-        self._calls = list(calls)
-        self._stages: list[Callable[[], bool]] = []
-        for lanes, plain in itertools.groupby(self._calls, lambda recorded: recorded.lanes):
-            words = [word for recorded in plain for word in recorded.words] + [0] * _MOST_WORDS
-            in_turn = functools.partial(_run, np.array(words, np.int64))
-            self._stages.append(functools.partial(_run_lanes, lanes) if lanes else in_turn)
+    """`inputs` are the buffers that `bind` gives their memory."""
 
-    def run(self) -> bool:
-        """False if a kernel returned False, in which case the later ones did not run."""
-        for stage in self._stages:  # noqa: SIM110 (A generator would cost as much as acting does.)
-            if not stage():
-                return False
-        return True
+    def __init__(self, nodes: Sequence[Node], inputs: Sequence[Buffer], threads: int = 1) -> None:
+        self.kernels = [passes.coalesce(kernel) for kernel in passes.merge(lower(nodes))]
+        steps = [passes.share(kernel, threads) for kernel in self.kernels]
+        self._unstored = passes.lay_out(steps, inputs)
+        self._slots: dict[Buffer, list[tuple[np.ndarray, int, int]]] = {each: [] for each in inputs}
+        self._kept: list[Any] = [steps]  # The tables hold addresses, and so keep nothing alive.
+        stages = []
+        for is_shared, group in groupby(steps, lambda step: len(step) > 1):
+            alone = [] if is_shared else [[[kernel for (kernels,) in group for kernel in kernels]]]
+            stages += [[self._table(kernels) for kernels in step] for step in alone or group]
+        self.run: Callable[[], Any] = stages[0][0]  # True if an index was out of range.
+        if len(stages) > 1 or len(stages[0]) > 1:
+            self.run = functools.partial(_in_threads, stages, threads)
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a fused learner can't be copied or pickled; copy its state_dict()")
+    def __str__(self) -> str:
+        return listing(self.kernels)
 
+    def bind(self, arrays: Sequence[np.ndarray]) -> None:
+        """Read the inputs from these arrays, which are contiguous, from now on."""
+        self._bound = arrays
+        for slots, array in zip(self._slots.values(), arrays, strict=True):
+            for table, index, offset in slots:
+                table[index] = array.ctypes.data + offset
 
-def _run_lanes(lanes: tuple[Program, ...]) -> bool:
-    others = _threads(os.getpid()).map(Program.run, lanes[1:])
-    return all([lanes[0].run(), *others])
-
-
-@functools.cache
-def _threads(_process: int) -> ThreadPoolExecutor:
-    """A forked process has none of its parent's threads, and so needs a pool of its own."""
-    return ThreadPoolExecutor(os.cpu_count(), "per-dqn")
-
-
-@unlocked
-def _run(words: np.ndarray) -> bool:
-    at = 0
-    while words[at + _ADDRESS]:
-        if not _jump(words, at) and words[at + _CAN_REFUSE]:
-            return False
-        at += _HEADER + words[at + _LENGTH]
-    return True
-
-
-@intrinsic
-def _jump(_typing: Any, words: Any, at: Any) -> Any:
-    """Call a kernel with `_MOST_WORDS` arguments. C's conventions let it ignore the surplus."""
-
-    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        first = builder.gep(context.make_array(words)(context, builder, args[0]).data, [args[1]])
-        address, *arguments = (
-            builder.load(builder.gep(first, [_WORD(offset)]))
-            for offset in (_ADDRESS, *range(_HEADER, _HEADER + _MOST_WORDS))
-        )
-        result, exception = (cgutils.alloca_once_value(builder, _WORD(0)) for _ in range(2))
-        arguments = [result, exception, *arguments]
-        prototype = ir.FunctionType(ir.IntType(32), [argument.type for argument in arguments])
-        builder.call(builder.inttoptr(address, prototype.as_pointer()), arguments)
-        return builder.icmp_unsigned("!=", builder.load(result), _WORD(0))
-
-    return numba.boolean(words, numba.int64), generate
+    def _table(self, kernels: Sequence[Kernel]) -> Callable[[], int]:
+        functions = [Loops(kernel, self._unstored) for kernel in kernels]
+        runner, *addresses = machine.load([_RUNNER, *(function.text() for function in functions)])
+        table, index = np.zeros(sum(2 + len(each.pointers) for each in functions) + 1, np.int64), 0
+        for function, address in zip(functions, addresses, strict=True):
+            table[index : index + 2] = address, 2 + len(function.pointers)
+            index += 2
+            for buffer, offset in function.pointers:
+                distance = offset * np.dtype(buffer.dtype).itemsize
+                if buffer.array is None:
+                    self._slots[buffer].append((table, index, distance))
+                else:
+                    table[index] = buffer.array.ctypes.data + distance
+                index += 1
+        self._kept.append(table)
+        call = ctypes.CFUNCTYPE(ctypes.c_int)(runner)
+        return functools.partial(call, ctypes.c_void_p(table.ctypes.data))
 
 
 @functools.cache
-def _entry(function: Any, types: tuple[Any, ...], length: int) -> tuple[int, bool]:
-    """The address of the kernel's machine code, and whether it returns a verdict."""
-    function.compile(types)
-    compiled = function.overloads[types]
-    returned = compiled.signature.return_type
-    expected = compiled.target_context.call_conv.get_function_type(returned, types).args[2:]
-    if not (
-        len(expected) == length <= _MOST_WORDS
-        and all(kind == _WORD or kind.is_pointer for kind in expected)
-    ):
-        raise NotFusable(f"Numba passes the arguments of {function.__name__} in an unknown way")
-    address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
-    return address, returned == numba.boolean
+def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
+    """A forked child needs threads of its own."""
+    return ThreadPoolExecutor(threads - 1)
 
 
-def _type_of(argument: Any, strided: bool) -> Any:
-    if isinstance(argument, np.ndarray):
-        layout = "A" if strided or not argument.flags.c_contiguous else "C"
-        return _array_type(argument.dtype, argument.ndim, layout)
-    if isinstance(argument, ctypes.Structure):
-        return numba.from_dtype(np.dtype(type(argument)))
-    return numba.int64
-
-
-@functools.cache
-def _array_type(dtype: np.dtype, dimensions: int, layout: str) -> Any:
-    return numba.types.Array(numba.from_dtype(dtype), dimensions, layout)
-
-
-def _words(argument: Any) -> list[int]:
-    if isinstance(argument, np.ndarray):  # Numba's array, without an owner.
-        header = 0, 0, argument.size, argument.itemsize, argument.ctypes.data
-        return [*header, *argument.shape, *argument.strides]
-    if isinstance(argument, ctypes.Structure):
-        return [ctypes.addressof(argument)]
-    return [int(argument)]
+def _in_threads(stages: Sequence[Sequence[Callable[[], int]]], threads: int) -> bool:
+    pool = _pool(threads, os.getpid())
+    for own, *others in stages:
+        started = [pool.submit(other) for other in others]
+        if any([own(), *(each.result() for each in started)]):
+            return True
+    return False

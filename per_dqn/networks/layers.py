@@ -6,6 +6,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+_WITHOUT_MODES = {
+    nn.Sequential,
+    nn.ModuleList,
+    nn.Flatten,
+    nn.Linear,
+    nn.Conv2d,
+    nn.LayerNorm,
+    nn.ReLU,
+    nn.SiLU,
+}
+
 
 class ToFloat(nn.Module):
     """Turns stored bytes into the network's input, on the network's device."""
@@ -38,21 +49,23 @@ class NoisyLinear(nn.Module):
         self.noisy = True
 
     def forward(self, x: Tensor) -> Tensor:
-        mean = functional.linear(x, self.weight, self.bias)
         if not self.noisy:
-            return mean
+            return functional.linear(x, self.weight, self.bias)
         noise = torch.randn(sum(self.weight.shape), device=x.device)
-        noise = noise.abs().sqrt_().copysign_(noise)
-        outputs = len(self.weight)
-        # Equal to adding std * outer(noise out, noise in) to the weights, without forming it.
-        spread = functional.linear(x * noise[outputs:], self.weight_std, self.bias_std)
-        return torch.addcmul(mean, spread, noise[:outputs])
+        of_outputs, of_inputs = noise.abs().sqrt_().copysign_(noise).split(list(self.weight.shape))
+        weight = torch.addcmul(self.weight, self.weight_std, of_outputs.outer(of_inputs))
+        return functional.linear(x, weight, torch.addcmul(self.bias, self.bias_std, of_outputs))
 
 
 def set_noise(network: nn.Module, noisy: bool) -> None:
     for module in network.modules():
         if isinstance(module, NoisyLinear):
             module.noisy = noisy
+
+
+def has_modes(module: nn.Module) -> bool:
+    """Whether it may read `training`. Switching modes costs time, so the others are left alone."""
+    return type(module) not in _WITHOUT_MODES and not type(module).__module__.startswith("per_dqn.")
 
 
 class Dueling(nn.Module):

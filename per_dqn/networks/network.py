@@ -18,7 +18,8 @@ class Network(nn.Sequential):
     """Maps [batch, *input_shape] to [batch, outputs].
 
     A dueling head shares an MLP's hidden layers. After convolutions each of its two streams has
-    its own, as in the paper. `atoms` is the number of outputs for one action.
+    its own, as in the paper. `atoms` is the number of outputs for one action. `layer_norm` puts
+    one before each hidden linear layer's activation.
     """
 
     def __init__(
@@ -30,6 +31,8 @@ class Network(nn.Sequential):
         conv: Convolutions | None = None,
         atoms: int = 1,
         noise_std: float | None = None,
+        layer_norm: bool = False,
+        activation: str = "relu",
     ) -> None:
         def linear(inputs: int, outputs: int) -> nn.Module:
             if noise_std is None:
@@ -41,7 +44,8 @@ class Network(nn.Sequential):
             for pair in pairwise([inputs, *hidden]):
                 # Noise on the layer that reads the observation would drown a few small numbers.
                 make = linear if layers or is_image else nn.Linear
-                layers += [make(*pair), nn.ReLU(inplace=True)]
+                layers += [make(*pair), *[nn.LayerNorm(pair[1])] * layer_norm]
+                layers.append(nn.SiLU() if activation == "silu" else nn.ReLU(inplace=True))
             return layers
 
         is_image = len(input_shape) == 3

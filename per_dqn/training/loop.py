@@ -1,17 +1,16 @@
 """The training loop, the same for every agent, scheme and backend."""
 
 from collections import deque
-from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
-import torch
 
 from per_dqn.agents.learner import Learner
 from per_dqn.agents.schedules import Linear
 from per_dqn.config import Settings
-from per_dqn.fused.step import FusedStep, obstacle
-from per_dqn.replay import PrioritizedReplayBuffer
+from per_dqn.guest import generators
+from per_dqn.guest.modes import own_torch
+from per_dqn.replay import Batch, PrioritizedReplayBuffer
 from per_dqn.training.calibration import Calibrator
 from per_dqn.training.collector import Source
 
@@ -39,32 +38,44 @@ class Trainer:
         self.calibrator = Calibrator(settings, learner.task, learner.scaling, collector.lengths)
         self.step = 0
         self.recent_updates: deque[tuple[Any, ...]] = deque(maxlen=32)  # For the curves.
+        self._batch_size = agent.batch_size
+        self._batch: Batch | None = None  # Each draw refills it.
+        self._huber_delta = None if replay.floor is None else learner.head.movable_huber_delta()
 
-    def run(self, watcher: Watcher) -> None:
+    def run(self, watcher: Watcher | None = None) -> None:
         """Train to the last step. The watcher logs, evaluates and saves when it is due."""
-        collector, schedule = self.collector, self.settings.train
+        collector, replay, schedule = self.collector, self.replay, self.settings.train
         starts, every, updates = schedule.learning_starts, schedule.every, range(schedule.updates)
-        batch_size, learn = self.settings.agent.batch_size, self._fastest_learn()
         for step in range(self.step + 1, self.settings.steps + 1):
             self.step = step
             collector.step(step)
-            if step > starts and step % every == 0 and self.replay.added:
-                if self.replay.added >= self.calibrator.due:
-                    self.calibrator.refit(self.replay)
+            if step > starts and step % every == 0 and replay.added:
+                if replay.added >= self.calibrator.due:
+                    with own_torch(self.learner.threads):
+                        self.calibrator.refit(replay)
                 for _ in updates:
-                    learn(batch_size, step)
-            if step >= watcher.next_step and watcher.visit(step):
+                    self.learn(self._batch_size, step)
+            if watcher and step >= watcher.next_step and watcher.visit(step):
                 return
 
     def learn(self, batch_size: int, step: int) -> None:
         replay, learner = self.replay, self.learner
-        batch = replay.sample(batch_size, beta=self.beta.at(step))
+        if self._huber_delta is not None:
+            self._huber_delta.fill_(replay.floor)
+        self._batch = batch = replay.sample(batch_size, beta=self.beta.at(step), out=self._batch)
         td_errors = learner.update(batch, lr=self.lr.at(step))  # Weighted by batch.weights.
         replay.update_priorities(batch.ids, td_errors)
-        self._remember(batch.ids, batch.weights, td_errors)
+        self.recent_updates.append(
+            (
+                batch.ids.copy(),
+                batch.weights.copy(),
+                td_errors,
+                replay.added,
+                *learner.latest_report,
+            )
+        )
 
     def state_dict(self) -> dict[str, Any]:
-        device = self.learner.device
         return {
             "step": self.step,
             "collector": self.collector.state_dict(),
@@ -72,8 +83,7 @@ class Trainer:
             "learner": self.learner.state_dict(),
             "calibrator": self.calibrator.state_dict(),
             "recent_updates": [np.array(each) for each in zip(*self.recent_updates, strict=True)],
-            "torch_rng": torch.get_rng_state(),
-            "cuda_rng": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
+            "generators": generators.state_dict(self.learner.device),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> list[str]:
@@ -81,30 +91,9 @@ class Trainer:
         self.step = state["step"]
         self.replay.load_state_dict(state["replay"])
         self.learner.load_state_dict(state["learner"])
-        if "calibrator" in state:
+        if state["calibrator"]:
             self.calibrator.load_state_dict(state["calibrator"])
-        self.recent_updates.extend(zip(*state.get("recent_updates", ()), strict=True))
+        self.recent_updates.extend(zip(*state["recent_updates"], strict=True))
         warnings = self.collector.load_state_dict(state["collector"])
-        torch.set_rng_state(torch.as_tensor(state["torch_rng"]))
-        if self.learner.device.type == "cuda" and state["cuda_rng"] is not None:
-            torch.cuda.set_rng_state(torch.as_tensor(state["cuda_rng"]), self.learner.device)
+        generators.load_state_dict(state["generators"], self.learner.device)
         return warnings
-
-    def _fastest_learn(self) -> Callable[[int, int], None]:
-        """`learn`, as one compiled call if it and all that it calls are unedited."""
-        if not self.learner.twin or obstacle(self):
-            return self.learn
-        fused = FusedStep(self.replay, self.learner.twin)
-
-        def learn(batch_size: int, step: int) -> None:
-            if fused.ready(batch_size):
-                self._remember(*fused.run(self.beta.at(step), self.lr.at(step)))
-            else:
-                self.learn(batch_size, step)
-
-        return learn
-
-    def _remember(self, *ids_weights_errors: Any) -> None:
-        learner = self.learner
-        report = self.replay.added, learner.loss, learner.mean_value
-        self.recent_updates.append(ids_weights_errors + report)

@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_leaves
 import per_dqn
 from per_dqn import load_policy
 from per_dqn.agents import adam
-from per_dqn.agents.transfer import in_one_transfer
+from per_dqn.agents.transfer import in_one_transfer, upload
 from per_dqn.experiment import hardware
 
 IMAGES = "env=toys:Spaces-v0 +env_kwargs.obs=channels_last"
@@ -45,7 +45,7 @@ def test_an_update_crosses_to_the_device_once_and_never_reads_back(job):
     """Meta tensors have no values, so `.item()` or a branch on one raises."""
     learner, batch = learner_for(job, "meta"), random_batch(job, np.random.default_rng(0))
     with Crossings() as crossings:
-        results = learner.step(learner.prepare(batch), 1e-3)
+        results = learner.step(learner.prepare(upload(batch, learner.device)), 1e-3)
     assert crossings.found == [("aten._to_copy.default", torch.uint8)]
     state = [t for t in tree_leaves((results, learner.state_dict())) if isinstance(t, torch.Tensor)]
     assert {tensor.device.type for tensor in state} == {"meta"}
@@ -54,7 +54,7 @@ def test_an_update_crosses_to_the_device_once_and_never_reads_back(job):
 
 @pytest.mark.parametrize("max_norm", [0.01, None])
 def test_adam_clips_on_devices_whose_fused_call_would_not(max_norm, monkeypatch):
-    monkeypatch.setattr(adam, "_FUSED_ON", ())
+    monkeypatch.setattr(adam, "_ONE_CALL_ON", ())
     monkeypatch.setattr(torch, "_fused_adam_", None)
     ours, theirs = (torch.linspace(-1, 2, 5).requires_grad_() for _ in range(2))
     own, reference = adam.Adam([ours], 0.01, max_norm), torch.optim.Adam([theirs], 0.1, eps=0.01)
@@ -107,7 +107,7 @@ def test_a_cuda_step_never_synchronises(job):
     learner.update(batch, 1e-3)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        errors, _, _ = learner.step(learner.prepare(batch), 1e-3)
+        errors, _, _ = learner.step(learner.prepare(upload(batch, learner.device)), 1e-3)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert errors.isfinite().all()

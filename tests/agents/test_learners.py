@@ -46,7 +46,7 @@ def test_dqn_errors_are_absolute_and_unweighted(backend, options, errors, loss):
     constant(learner.online, [1.0, 2.0])
     constant(learner.target, [10.0, 4.0])
     assert learner.update(batch([2, -2], [0.5, 0], [1, 0.1]), 0.0).tolist() == errors
-    assert learner.loss == pytest.approx(loss)
+    assert learner.latest_report[0] == pytest.approx(loss)
 
 
 def test_relo_subtracts_the_target_networks_loss():
@@ -64,7 +64,7 @@ def test_the_categorical_priority_is_the_kl_divergence():
     errors = learner.update(batch([1, 0.5], [1, 0], [1, 0.5]), 0.0)
     expected = [math.log(3), math.log(1.5)]  # One atom, and half on each of two, against uniform.
     assert errors.tolist() == pytest.approx(expected)
-    assert learner.loss == pytest.approx((expected[0] + 0.5 * expected[1]) / 2)
+    assert learner.latest_report[0] == pytest.approx((expected[0] + 0.5 * expected[1]) / 2)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_critic_losses_and_priorities(agent, errors, loss):
             constant(critic, [value])
     found = learner.update(batch([2, -2], [0.5, 0], [1, 0.5], continuous=True), 0.0)
     assert found.tolist() == pytest.approx(errors)
-    assert learner.loss == pytest.approx(loss)
+    assert learner.latest_report[0] == pytest.approx(loss)
 
 
 def test_sac_adds_entropy_to_the_target_and_tunes_its_temperature():

@@ -4,15 +4,15 @@ import torch
 from torch import Tensor, nn
 
 
-class Follower:
+class TargetUpdate:
     """Moves a target's parameters by tau. Buffers, such as batch statistics, are copied."""
 
-    def __init__(self, target: nn.Module, online: nn.Module, tau: float) -> None:
+    def __init__(self, target: nn.Module, online: nn.Module, tau: float, every: int) -> None:
         # Walking the modules anew would cost more than a small network's soft update.
         self._target: list[Tensor] = list(target.parameters())
         self._online: list[Tensor] = list(online.parameters())
         self._with_buffers = [(target, online)] if list(online.buffers()) else []
-        self._tau = tau
+        self._tau, self.every = tau, every
 
     @torch.no_grad()
     def follow(self) -> None:

@@ -1,0 +1,50 @@
+"""Who runs a learner's functions of tensors: torch itself, or code that was compiled from them."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from per_dqn.agents.transfer import upload
+from per_dqn.guest.modes import own_torch
+from per_dqn.replay import Batch
+
+if TYPE_CHECKING:
+    from per_dqn.agents.learner import Learner
+
+_TIDY_EVERY = 100  # Updates. In these a moment can't fall from the bound into the denormals.
+
+
+class Backend(Protocol):
+    name: str
+
+    def learn(self, batch: Batch, lr: float) -> np.ndarray:
+        """Run `Learner.learn`, and return a new array."""
+
+    def each(self, function: Callable[..., Tensor], *columns: Sequence[Any]) -> list[Any]:
+        """Run a function without gradients, and return the rows of its result."""
+
+
+class TorchBackend:
+    name = "torch"
+
+    def __init__(self, learner: "Learner") -> None:
+        self._learner = learner
+
+    def learn(self, batch: Batch, lr: float) -> np.ndarray:
+        learner = self._learner
+        with own_torch(learner.threads), learner.in_training_mode():
+            report = learner.learn(upload(batch, learner.device), lr)
+            if learner.updates % _TIDY_EVERY == 0 and learner.device.type == "cpu":
+                for adam in learner.optimizers.values():
+                    adam.forget_tiny_moments()
+            return report.cpu().numpy()  # The update's only wait for the device.
+
+    def each(self, function: Callable[..., Tensor], *columns: Sequence[Any]) -> list[Any]:
+        learner = self._learner
+        with own_torch(learner.threads), torch.inference_mode():
+            given = [torch.from_numpy(np.array(rows)).to(learner.device) for rows in columns]
+            result = function(*given).cpu().numpy()
+        return result.tolist() if result.ndim == 1 else list(result)

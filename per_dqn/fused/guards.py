@@ -1,0 +1,178 @@
+"""The Python state that a recording relied on, and a quick check that none of it has changed."""
+
+import ctypes
+from collections.abc import Callable, Iterable
+from functools import partial
+from types import CellType
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from per_dqn.fused import machine
+
+ABSENT = object()
+
+# A probe is a C function, its two arguments and what it returned. With no function, the first
+# argument is an address to read. In Python, a few hundred of these would cost as much as an update.
+Probe = tuple[int, int, int, int]
+_CHECK = f"""
+define i32 {machine.NAME}([4 x i64]* %table) nounwind {{
+entry:
+    br label %next
+next:
+    %at = phi [4 x i64]* [%table, %entry], [%following, %compare]
+    %following = getelementptr [4 x i64], [4 x i64]* %at, i64 1
+    %probe = load [4 x i64], [4 x i64]* %at
+    %function = extractvalue [4 x i64] %probe, 0
+    %first = extractvalue [4 x i64] %probe, 1
+    %second = extractvalue [4 x i64] %probe, 2
+    %expected = extractvalue [4 x i64] %probe, 3
+    switch i64 %function, label %call [i64 0, label %read i64 -1, label %same]
+read:
+    %address = inttoptr i64 %first to i64*
+    %word = load i64, i64* %address
+    br label %compare
+call:
+    %callee = inttoptr i64 %function to i64 (i64, i64)*
+    %returned = call i64 %callee(i64 %first, i64 %second)
+    br label %compare
+compare:
+    %found = phi i64 [%word, %read], [%returned, %call]
+    %is_same = icmp eq i64 %found, %expected
+    br i1 %is_same, label %next, label %changed
+same:
+    ret i32 1
+changed:
+    ret i32 0
+}}"""
+_DICT_SIZE, _DICT_ITEM, _LIST_SIZE, _LIST_ITEM = (
+    ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
+    for name in ("PyDict_Size", "PyDict_GetItem", "PyList_Size", "PyList_GetItem")
+)
+
+
+class Fact:
+    """Something that was read. `probes` tells from its value how native code can check it."""
+
+    def __init__(
+        self,
+        label: str,
+        read: Callable[[], Any],
+        write: Callable[[Any], None],
+        probes: Callable[[Any], Iterable[Probe | None]] = lambda _value: [None],
+    ) -> None:
+        self.label, self.read, self.write, self.probes = label, read, write, probes
+        self.value = read()
+
+    def holds(self) -> bool:
+        return _same(self.read(), self.value)
+
+
+def entry(label: str, space: dict[Any, Any], key: Any, owner: Any) -> Fact:
+    def probes(value: Any) -> list[Probe]:
+        return [(_DICT_ITEM, id(space), id(key), 0 if value is ABSENT else id(value))]
+
+    return Fact(label, partial(space.get, key, ABSENT), partial(_write, space, owner, key), probes)
+
+
+def keys(label: str, space: dict[Any, Any], owner: Any) -> Fact:
+    def keep_only(old: tuple[Any, ...]) -> None:
+        for key in space.keys() - set(old):
+            _write(space, owner, key, ABSENT)
+
+    return Fact(
+        label, lambda: tuple(space), keep_only, lambda old: [(_DICT_SIZE, id(space), 0, len(old))]
+    )
+
+
+def items(label: str, values: list[Any]) -> Fact:
+    def probes(old: tuple[Any, ...]) -> list[Probe]:
+        each = [(_LIST_ITEM, id(values), index, id(value)) for index, value in enumerate(old)]
+        return [(_LIST_SIZE, id(values), 0, len(old)), *each]
+
+    return Fact(label, lambda: tuple(values), partial(values.__setitem__, slice(None)), probes)
+
+
+def cell(label: str, place: CellType) -> Fact:
+    read, write = (partial(each, place, "cell_contents") for each in (getattr, setattr))
+    return Fact(label, read, write, lambda value: [_word(id(place), id(value), 3)])
+
+
+def slot(label: str, owner: Any, name: str) -> Fact:
+    return Fact(
+        label, partial(getattr, owner, name, ABSENT), partial(object.__setattr__, owner, name)
+    )
+
+
+def contents(label: str, array: np.ndarray) -> Fact:
+    def write(old: bytes) -> None:
+        array[...] = np.frombuffer(old, array.dtype).reshape(array.shape)
+
+    return Fact(label, array.tobytes, write)
+
+
+def memory(label: str, tensor: Tensor) -> Fact:
+    """Compiled code reads a tensor by its address, which `tensor.data = ...` changes."""
+    alias, storage = tensor.detach(), tensor.untyped_storage()
+
+    def probes(_address: int) -> list[Probe | None]:
+        return [_word(tensor._cdata, storage._cdata), _word(storage._cdata, storage.data_ptr())]
+
+    return Fact(label, tensor.data_ptr, lambda _address: setattr(tensor, "data", alias), probes)
+
+
+def _word(structure: int, value: int, words: int = 5) -> Probe | None:
+    """The field that holds this pointer, among the first few of a C structure."""
+    fields = list((ctypes.c_size_t * words).from_address(structure))
+    return (0, structure + 8 * fields.index(value), 0, value) if value in fields else None
+
+
+class Guards:
+    """Takes the facts as they are now."""
+
+    def __init__(self, facts: list[Fact]) -> None:
+        self._facts = facts
+        self._arm()
+
+    def hold(self) -> bool:
+        if self._check() and (not self._slow or all(map(Fact.holds, self._slow))):
+            return True
+        if self.changed():
+            return False
+        self._arm()  # An equal number has taken a number's place.
+        return True
+
+    def changed(self) -> str | None:
+        return next((fact.label for fact in self._facts if not fact.holds()), None)
+
+    def _arm(self) -> None:
+        table, self._slow = [], []
+        for fact in self._facts:
+            fact.value = fact.read()
+            if all(probes := list(fact.probes(fact.value))):
+                table += probes
+            else:
+                self._slow.append(fact)
+        self._table = np.array([*table, (-1, 0, 0, 0)], np.int64)
+        check = ctypes.PYFUNCTYPE(ctypes.c_int)(machine.load([_CHECK])[0])
+        self._check = partial(check, ctypes.c_void_p(self._table.ctypes.data))
+
+
+def _same(now: Any, before: Any) -> bool:
+    if now is before or type(now) is not type(before):
+        return now is before
+    if type(now) is tuple:
+        return len(now) == len(before) and all(map(_same, now, before))
+    return type(now) in (int, float, str, bytes) and now == before
+
+
+def _write(space: dict[Any, Any], owner: Any, key: Any, value: Any) -> None:
+    if isinstance(owner, type) and value is ABSENT:  # A class caches its lookups, and must be told.
+        delattr(owner, key)
+    elif isinstance(owner, type):
+        setattr(owner, key, value)
+    elif value is ABSENT:
+        space.pop(key, None)
+    else:
+        space[key] = value

@@ -1,0 +1,187 @@
+"""From a graph to kernels.
+
+A node's value stays an expression, which the next node takes into its own, for as long as that
+repeats no work. So a product's bias and ReLU are part of its kernel.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from per_dqn.fused.graph import INT, Node, Shape, Window, dense
+from per_dqn.fused.kernels import Expr, Kernel
+from per_dqn.fused.schedule import Schedule, allocate
+
+
+def lower(nodes: Sequence[Node]) -> list[Kernel]:
+    lowering = _Lowering(nodes)
+    for node in nodes:
+        lowering.add(node)
+    return lowering.schedule.kernels
+
+
+class _Lowering:
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self.schedule = Schedule()
+        self._values: dict[Node, Expr] = {}  # Of the nodes that are still needed.
+        self._uses = Counter(arg for node in nodes for arg in set(node.args))
+        self._wishes = _wishes(nodes)
+
+    def add(self, node: Node) -> None:
+        value = getattr(self, f"_{node.op}", self._elementwise)(node)
+        for arg in set(node.args):
+            self._uses[arg] -= 1
+            if not self._uses[arg]:
+                del self._values[arg]
+        if self._uses[node]:
+            self._values[node] = value
+        if self._uses[node] > 1 and _is_work(value):
+            self._compute(node)
+
+    def _compute(self, node: Node) -> Expr:
+        wish = self._wishes.get(node, 0)
+        self._values[node] = self.schedule.compute(node.shape, self._values[node], wish=wish)
+        return self._values[node]
+
+    def _plain(self, node: Node) -> Expr:
+        """Its value, with no reduction left to do."""
+        return self._compute(node) if self._values[node].reduction() else self._values[node]
+
+    def _input(self, node: Node) -> Expr:
+        return Expr("load", node.dtype, attr=node.attr, strides=dense(node.shape))
+
+    def _iota(self, node: Node) -> Expr:
+        return Expr("iota", INT, strides=dense(node.shape))
+
+    def _elementwise(self, node: Node) -> Expr:
+        for arg in [arg for arg in dict.fromkeys(node.args) if self._values[arg].reduction()][:-1]:
+            self._compute(arg)
+        return Expr(node.op, node.dtype, tuple(self._values[arg] for arg in node.args), node.attr)
+
+    def _reduce(self, node: Node) -> Expr:
+        (x,) = node.args
+        axes = x.shape[len(node.shape) :]
+        return Expr("reduce", node.dtype, (self._plain(x),), (node.attr, axes))
+
+    def _view(self, node: Node) -> Expr:
+        (x,) = node.args
+        value = self._values[x]
+        if _is_work(value) and (node.size > x.size or self._uses[node] > 1 or value.reduction()):
+            value = self._compute(x)
+        if found := _through(node.attr, x.shape, value):
+            return found
+        if _is_work(value) and (found := _through(node.attr, x.shape, self._compute(x))):
+            return found
+        in_order = self.schedule.copy(x.shape, self._values[x], range(len(x.shape)), padded=False)
+        return in_order._replace(strides=node.attr.strides, offset=node.attr.offset)
+
+    def _assemble(self, node: Node) -> Expr:
+        windows, adds = node.attr
+        pieces = [(window, self._values[x]) for window, x in zip(windows, node.args, strict=True)]
+        leader, value = max(pieces, key=lambda p: (p[1].op != "const", math.prod(p[0].shape)))
+        axis, axes = self.schedule.best_axis(leader.shape, value), range(len(node.shape))
+        # The axis that suits the largest piece comes last, if the windows allow that.
+        for last in [
+            *(
+                each
+                for each in axes
+                if axis is not None and _is_along(leader, axis, node.shape, each)
+            ),
+            None,
+        ]:
+            order = sorted(axes, key=lambda each: each == last)
+            whole = allocate(node.shape, node.dtype, order, padded=False)
+            places = [_through(window, node.shape, whole) for window in windows]
+            if all(places):
+                break
+        for index, (place, (window, value)) in enumerate(zip(places, pieces, strict=True)):
+            assert place
+            if adds and index:
+                value = Expr("add", node.dtype, (value, place))
+            self.schedule.compute(window.shape, value, place)
+        return whole
+
+    def _pick(self, node: Node) -> Expr:
+        x, *indices = node.args
+        source = self._values[x]
+        if source.op != "load" or source.args:
+            source = self._compute(x)
+        return self._indexed(source, x.shape, indices)
+
+    def _put(self, node: Node) -> Expr:
+        base, values, *indices = node.args
+        whole = self._values[base]
+        if base.op != "put" or self._uses[base] > 1:  # Otherwise nothing else sees that memory.
+            whole = self.schedule.compute(node.shape, whole)
+        place, value = self._indexed(whole, node.shape, indices), self._plain(values)
+        if node.attr:
+            value = Expr("add", node.dtype, (place, value))
+        self.schedule.kernels.append(Kernel("serial", values.shape, 0, ((place, value),)))
+        return whole
+
+    def _indexed(self, source: Expr, shape: Shape, indices: Sequence[Node]) -> Expr:
+        strides, offset = [0] * len(indices[0].shape), source.offset
+        computed = Expr("const", INT, attr=0)
+        for index, size, stride in zip(
+            map(self._plain, indices), shape, source.strides, strict=True
+        ):
+            if index.op == "iota":
+                strides = [
+                    old + stride * new for old, new in zip(strides, index.strides, strict=True)
+                ]
+                offset += stride * index.offset
+            else:
+                checked = Expr("checked", INT, (index,), size)
+                step = Expr("multiply", INT, (checked, Expr("const", INT, attr=stride)))
+                computed = Expr("add", INT, (computed, step)) if computed.args else step
+        args = (computed,) if computed.args else ()
+        return source._replace(args=args, strides=tuple(strides), offset=offset)
+
+    def _store(self, node: Node) -> Expr:
+        (x,), place, values = node.args, self._input(node), self._values
+        for other in list(values):  # What is still to be made of the old contents is made now.
+            if values[other].reads(node.attr) and self._uses[other] > (other is x):
+                self._compute(other)
+        reads = values[x].reads(node.attr)
+        if reads and (set(reads) != {place} or values[x].reduction()):
+            self._compute(x)
+        return self.schedule.compute(node.shape, values[x], place)
+
+
+def _is_work(value: Expr) -> bool:
+    """Narrowing an index is none: it makes comparing it cheaper."""
+    inner = value.args[0] if value[:2] == ("cast", "int32") else value
+    return bool(inner.args)
+
+
+def _is_along(window: Window, axis: int, shape: Shape, candidate: int) -> bool:
+    return window.strides[axis] == dense(shape)[candidate] != 0
+
+
+def _through(window: Window, shape: Shape, value: Expr) -> Expr | None:
+    """A window on an expression is the same expression of windows on its leaves."""
+    seen = {leaf[-2:]: window.over(shape, leaf.strides, leaf.offset) for leaf in value.leaves()}
+    if None in seen.values():
+        return None
+
+    def change(leaf: Expr) -> Expr:
+        _, strides, offset = seen[leaf[-2:]]  # type: ignore[misc]
+        return leaf._replace(strides=strides, offset=offset)
+
+    return value.with_leaves(change)
+
+
+def _wishes(nodes: Sequence[Node]) -> dict[Node, int]:
+    """For the nodes that flow into a store, the axis along which that store is contiguous."""
+    wishes: dict[Node, int] = {}
+    for node in reversed(nodes):
+        if node.op == "store" and 1 in dense(node.shape):
+            wishes[node] = dense(node.shape).index(1)
+        if node not in wishes or node.op in ("reduce", "assemble", "pick", "put"):
+            continue
+        for arg in node.args:
+            if node.op != "view":
+                wishes.setdefault(arg, wishes[node])
+            elif (stride := node.attr.strides[wishes[node]]) and stride in dense(arg.shape):
+                wishes.setdefault(arg, dense(arg.shape).index(stride))
+    return wishes

@@ -1,0 +1,82 @@
+"""From LLVM's text to machine code, through a cache that is named by that text and by the CPU."""
+
+import contextlib
+import functools
+import hashlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+import platformdirs
+
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+
+# Numba's variables restrict both compilers alike.
+_CPU = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
+_FEATURES = os.environ.get("NUMBA_CPU_FEATURES", "")
+if "NUMBA_CPU_NAME" not in os.environ and not _FEATURES:
+    with contextlib.suppress(RuntimeError):  # LLVM can't ask every system; the name then decides.
+        _FEATURES = llvm.get_host_cpu_features().flatten()
+_TRIPLE = llvm.get_process_triple()
+
+IS_X86 = _TRIPLE.startswith("x86_64")
+LANES = 16 if "+avx512f" in _FEATURES else 8 if IS_X86 else 4  # Floats in a register.
+ACCUMULATORS = 12 if LANES == 8 else 16  # Registers for sums. The operands need the others.
+NAME = "@function"  # What each text calls the function that it defines.
+
+_addresses: dict[str, int] = {}
+
+
+def load(texts: Sequence[str]) -> list[int]:
+    """The address of each text's function."""
+    target = f"{llvmlite.__version__} {_TRIPLE} {_CPU} {_FEATURES}"
+    names = ["f" + hashlib.sha256(f"{target}{text}".encode()).hexdigest()[:40] for text in texts]
+    missing = {
+        name: text for name, text in zip(names, texts, strict=True) if name not in _addresses
+    }
+    for name, text in missing.items():
+        code = _cached(name) or _compiled(name, text)
+        _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+    _engine().finalize_object()
+    _addresses.update({name: _engine().get_function_address(name) for name in missing})
+    return [_addresses[name] for name in names]
+
+
+def _machine() -> Any:
+    return llvm.Target.from_triple(_TRIPLE).create_target_machine(
+        cpu=_CPU, features=_FEATURES, opt=2, reloc="static" if IS_X86 else "default", jit=True
+    )
+
+
+_compiler = functools.cache(_machine)
+
+
+@functools.cache
+def _engine() -> Any:
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+
+
+def _path(name: str) -> Path:
+    return platformdirs.user_cache_path("per-dqn") / "kernels" / name
+
+
+def _cached(name: str) -> bytes | None:
+    with contextlib.suppress(OSError):
+        stored = _path(name).read_bytes()
+        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+            return stored[32:]
+    return None
+
+
+def _compiled(name: str, text: str) -> bytes:
+    module = llvm.parse_assembly(text.replace(NAME, f"@{name}"))
+    module.triple, module.data_layout = _TRIPLE, str(_compiler().target_data)
+    code = _compiler().emit_object(module)
+    with contextlib.suppress(OSError):  # The cache only saves time.
+        _path(name).parent.mkdir(parents=True, exist_ok=True)
+        _path(name).write_bytes(hashlib.sha256(code).digest() + code)
+    return code

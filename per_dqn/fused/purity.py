@@ -1,0 +1,137 @@
+"""Shows that a function's Python does nothing but compute, and finds all that it may read.
+
+A recording holds tensor operations only: it would freeze a counter, a global or a draw from
+`np.random`, and could not tell. So each Python function is inspected as it is entered, before it
+runs. Every object that its names can lead to is noted, and one whose state can't be followed is
+refused. What has changed after the call is put back, and refused too.
+"""
+
+import builtins
+import dis
+import functools
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+
+from per_dqn.agents.learner import Learner
+from per_dqn.fused.reach import Reach, is_pure
+from per_dqn.fused.refusal import NotFusable
+
+_LAYERS = "torch.nn.", "torch.distributions."  # Pure, but they read attributes of the user's.
+# These reach data or attributes in ways that neither the recording nor the names would show.
+_ESCAPES = {
+    *("tolist", "numpy", "data_ptr", "untyped_storage", "__dict__", "__getattribute__"),
+    *("attrgetter", "methodcaller", "Generator", "default_generator", "register_hook"),
+}
+
+
+class Inspector:
+    def __init__(self, learner: Learner, call: Any) -> None:
+        self.reach = Reach(moving=(learner, "updates"))
+        self._inspected = {Learner.due.__code__}  # Each of its answers gets a program of its own.
+        self._importing = False
+        self._refusal: NotFusable | None = None
+        for root in learner, call:
+            self.reach.visit(root, "the agent")
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        tracer = sys.gettrace()
+        sys.settrace(self._enter)
+        try:
+            yield
+        finally:
+            sys.settrace(tracer)
+        if self._refusal:  # The code itself may have caught it.
+            raise self._refusal
+
+    @contextmanager
+    def undoing(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            changed = [fact for fact in self.reach.facts if not fact.holds()]
+            for fact in changed:
+                fact.write(fact.value)
+        if changed:
+            raise NotFusable(f"Python changes {changed[-1].label}, which compiled code would not")
+
+    def _enter(self, frame: FrameType, _event: str, _argument: Any) -> Any:
+        if self._importing or frame.f_code in self._inspected:
+            return None
+        if _module(frame).startswith("importlib") and is_pure(_module(frame.f_back)):
+            self._importing = True
+            return self._leave_import
+        self._inspected.add(frame.f_code)
+        try:
+            with torch._C._DisableTorchDispatch():
+                self._inspect(frame)
+        except NotFusable as refusal:
+            self._refusal = refusal
+            raise
+        return None
+
+    def _leave_import(self, _frame: FrameType, event: str, _argument: Any) -> Any:
+        self._importing = event != "return"
+        return self._leave_import
+
+    def _inspect(self, frame: FrameType) -> None:
+        code, module, is_trusted = frame.f_code, _module(frame), is_pure(_module(frame))
+        if module.startswith(("per_dqn.fused", "namedtuple_")):
+            return
+        if is_trusted and not module.startswith(_LAYERS):
+            return
+        if module.startswith("torch.") and not is_trusted:
+            raise NotFusable(f"{users_line()} calls {module}.{code.co_name}, which has state")
+        for kind, name, number in _mentions(code):
+            line = _line(code, number)
+            if not is_trusted and (kind == "import" or (kind == "attribute" and name in _ESCAPES)):
+                raise NotFusable(f"{line} uses `{name}`, which can't be followed")
+            if kind != "global":
+                self.reach.learn(name, line)
+            elif is_trusted:
+                continue
+            elif name in frame.f_globals or not hasattr(builtins, name):
+                self.reach.read(frame.f_globals, name, f"`{name}` in {line}")
+            else:
+                self.reach.visit(getattr(builtins, name), f"`{name}` in {line}")
+
+
+def users_line() -> str:
+    """The innermost line that is running and is not torch's; best, one that is not ours either."""
+    frame: FrameType | None = sys._getframe()
+    lines = []
+    while frame and _module(frame) != "per_dqn.fused.compiled":
+        if not is_pure(_module(frame)) and not _module(frame).startswith("per_dqn.fused"):
+            lines.append(
+                (_module(frame).startswith("per_dqn."), _line(frame.f_code, frame.f_lineno))
+            )
+        frame = frame.f_back
+    return min(lines, key=lambda line: line[0], default=(False, "the agent"))[1]
+
+
+def _module(frame: FrameType | None) -> str:
+    return frame.f_globals.get("__name__", "") if frame else ""
+
+
+def _line(code: CodeType, number: int | None) -> str:
+    return f"{code.co_qualname} ({os.path.basename(code.co_filename)}:{number})"
+
+
+@functools.cache
+def _mentions(code: CodeType) -> list[tuple[str, str, int | None]]:
+    """The globals, attributes, imports and texts that the code names, each with its line."""
+    found = []
+    for each in dis.get_instructions(code):
+        line = each.positions and each.positions.lineno
+        if each.opcode in dis.hasname:
+            kind = "global" if each.opname.endswith(("GLOBAL", "_NAME")) else "attribute"
+            found.append(("import" if "IMPORT" in each.opname else kind, each.argval, line))
+        elif each.opcode in dis.hasconst and isinstance(each.argval, str):
+            found.append(("text", each.argval, line))
+    return found

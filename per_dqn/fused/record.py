@@ -1,0 +1,222 @@
+"""Runs a function once on torch, and writes down every ATen call, those of autograd included.
+
+Values are kept by storage, and a tensor is a window on its storage. So every operation that only
+makes a view needs no code, and a write is seen through all the tensors that share the memory.
+"""
+
+import math
+import sys
+from collections.abc import Callable, Container, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from per_dqn.fused import convolutions, graph  # noqa: F401 (It adds its operations.)
+from per_dqn.fused.graph import Node, Window
+from per_dqn.fused.kernels import Buffer
+from per_dqn.fused.operations import OPERATIONS
+from per_dqn.fused.purity import users_line
+from per_dqn.fused.refusal import NotFusable
+
+_ALSO_VIEWS = "_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"
+# Of each way to draw noise, the way to draw the same into a tensor that exists.
+_DRAWS = {"randn": "normal_", "randn_like": "normal_", "rand": "uniform_", "rand_like": "uniform_"}
+_FILLS = "normal_", "uniform_", "bernoulli_", "exponential_", "random_"
+_OF_THE_RESULT = "dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"
+
+
+class Recorder(TorchDispatchMode):
+    """`known` has the addresses of the tensors from before the call whose memory is guarded."""
+
+    def __init__(self, inputs: Sequence[Tensor], known: Container[int]) -> None:
+        super().__init__()
+        self._known = known
+        self._values: dict[int, Node] = {}  # In the order of the storage's elements.
+        self._alive: list[Tensor] = []  # So that no address is used twice.
+        self._lasting: dict[int, Buffer] = {}
+        self._stores: dict[int, Node] = {}
+        self.written: list[Tensor] = []
+        self._before: list[Tensor] = []
+        self._open: list[Any] = []  # The operations that are being decomposed.
+        self.draws: list[Callable[[], Any]] = []  # They come before each run of the graph.
+        self.inputs = [self._read_from(tensor) for tensor in inputs]
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Or the first recording imports Dynamo, which takes 1.5 s.
+
+    def finish(self, result: Tensor) -> tuple[list[Node], np.ndarray]:
+        """The graph, and the array into which it writes the result."""
+        output = np.zeros(result.shape, _dtype(result))
+        store = _store(self._read(result), Buffer.of(output))
+        return graph.simplify([*self._stores.values(), store]), output
+
+    def undo(self) -> None:
+        """Put back what the call wrote to lasting tensors."""
+        for whole, saved in zip(self.written, self._before, strict=True):
+            whole.copy_(saved)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        tracer = sys.gettrace()
+        sys.settrace(None)  # The purity check is for the agent's code.
+        try:
+            return self._dispatch(func, args, kwargs or {})
+        except NotFusable as obstacle:
+            if tracer:  # Only the outermost call is the user's.
+                raise NotFusable(f"{users_line()} uses {obstacle}") from None
+            raise
+        finally:
+            sys.settrace(tracer)
+
+    def _dispatch(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        name = func.overloadpacket.__name__
+        if name == "_local_scalar_dense":
+            raise NotFusable("a tensor's value in Python, as .item() and `if` do")
+        if name == "lift_fresh":
+            self._read_from(args[0], args[0].clone())
+        elif name == "copy_":
+            self._write(args[0], self._read(args[1]))
+        elif name in _DRAWS or name in _FILLS:
+            return self._draw(func, _DRAWS.get(name, name), args, kwargs)
+        elif name in OPERATIONS and "out" not in kwargs:
+            return self._operate(func, OPERATIONS[name], args, kwargs)
+        elif (result := self._decompose(func, name, args, kwargs)) is not NotImplemented:
+            return result
+        return func(*args, **kwargs)
+
+    def _operate(self, func: Any, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        result = func(*args, **kwargs)
+        options = {key: value for key, value in kwargs.items() if key not in _OF_THE_RESULT}
+        try:
+            values = operation(*self._nodes(args), **dict(self._nodes(list(options.items()))))
+        except TypeError:
+            raise NotFusable(f"{func}, which is not compiled with these arguments") from None
+        pairs = zip(result, values, strict=True) if type(result) is tuple else [(result, values)]
+        for tensor, value in pairs:
+            if tensor is not None:
+                self._define(tensor, value)
+        return result
+
+    def _decompose(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Run an operation as simpler ones, which come back here. A view needs nothing."""
+        aten: Any = torch.ops.aten
+        with self:
+            if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+                return result
+            if func.is_view or name in _ALSO_VIEWS or torch.Tag.inplace_view in func.tags:
+                return NotImplemented
+            if name.startswith("_foreach_"):
+                columns = [each if type(each) is list else [each] * len(args[0]) for each in args]
+                single = getattr(aten, name.removeprefix("_foreach_"))
+                results = [single(*row, **kwargs) for row in zip(*columns, strict=True)]
+                return None if name.endswith("_") else results
+            if name.endswith("_") and hasattr(aten, name[:-1]):
+                return args[0].copy_(getattr(aten, name[:-1])(*args, **kwargs))
+            if func.namespace == "prims":
+                return func._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+        from torch._decomp import decomposition_table  # Slow to use, so only for rarer operations.
+
+        if func not in decomposition_table or func in self._open:
+            raise NotFusable(f"{func}, which is not compiled")
+        self._open.append(func)
+        try:
+            with self:
+                return decomposition_table[func](*args, **kwargs)
+        except NotFusable:
+            raise NotFusable(f"{func}, which is not compiled") from None
+        finally:
+            self._open.pop()
+
+    def _draw(self, func: Any, fill: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
+        """Noise comes from torch's generator, in torch's order, so both backends see the same."""
+        in_place = func.overloadpacket.__name__ == fill
+        options = args[1:] if in_place else ()
+        if kwargs.get("generator") or any(isinstance(option, Tensor) for option in options):
+            raise NotFusable("noise from a generator of its own, or with a tensor of probabilities")
+        result = func(torch.empty_like(args[0]), *options) if in_place else func(*args, **kwargs)
+        self._read_from(result, noise := result.clone())
+        self.draws.append(partial(getattr(noise, fill), *options))
+        if in_place:
+            self._write(args[0], self._read(result))
+            return args[0].copy_(result)
+        return result
+
+    def _nodes(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return type(value)(map(self._nodes, value))
+        return self._read(value) if isinstance(value, Tensor) else value
+
+    def _read(self, tensor: Tensor) -> Node:
+        if not tensor.numel():
+            return graph.const(0, tuple(tensor.shape), _dtype(tensor))
+        key = _address(tensor)
+        if key not in self._values:
+            if key not in self._known:
+                raise NotFusable("a tensor that the agent does not hold, such as an old gradient")
+            self._lasting[key] = self._read_from(tensor, tensor)
+        if self._values[key].dtype != _dtype(tensor):
+            raise NotFusable("a view of memory as another type")
+        return graph.view(self._values[key], *_window(tensor))
+
+    def _read_from(self, tensor: Tensor, memory: Tensor | None = None) -> Buffer:
+        """The tensor's storage is an input: `memory`, or what is given with each call."""
+        dtype, size = _dtype(tensor), len(_whole(tensor))
+        buffer = Buffer(size, dtype) if memory is None else Buffer.of(_whole(memory).numpy())
+        self._values[_address(tensor)] = Node("input", (size,), dtype, attr=buffer)
+        self._alive.append(tensor)
+        return buffer
+
+    def _define(self, tensor: Tensor, value: Any) -> None:
+        """The value of a tensor that fills its storage."""
+        order = sorted(range(tensor.dim()), key=lambda axis: -tensor.stride(axis))
+        self._values[_address(tensor)] = graph.permute(_fitted(value, tensor), order)
+        self._alive.append(tensor)
+
+    def _write(self, tensor: Tensor, value: Node) -> None:
+        if not tensor.numel():
+            return
+        self._read(tensor)
+        key, whole = _address(tensor), _whole(tensor)
+        value = graph.expand(graph.cast(value, _dtype(tensor)), tuple(tensor.shape))
+        if tensor.numel() == len(whole):
+            self._define(tensor, value)
+        else:
+            self._values[key] = graph.placed(self._values[key], _window(tensor), value)
+        if key in self._lasting:
+            if key not in self._stores:
+                self.written.append(whole)
+                self._before.append(whole.clone())
+            self._values[key] = self._stores[key] = _store(self._values[key], self._lasting[key])
+
+
+def _store(value: Node, buffer: Buffer) -> Node:
+    return Node("store", value.shape, value.dtype, (value,), buffer)
+
+
+def _fitted(value: Any, tensor: Tensor) -> Node:
+    node, shape = graph.cast(value, _dtype(tensor)), tuple(tensor.shape)
+    return (graph.reshape if node.size == math.prod(shape) else graph.expand)(node, shape)
+
+
+def _dtype(tensor: Tensor) -> str:
+    name = str(tensor.dtype).removeprefix("torch.")
+    if name not in graph.DTYPES or not tensor.is_cpu or tensor.layout != torch.strided:
+        raise NotFusable(f"a {name} tensor, or one that is not plain memory on the CPU")
+    return name
+
+
+def _address(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def _window(tensor: Tensor) -> Window:
+    return Window(tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()))
+
+
+def _whole(tensor: Tensor) -> Tensor:
+    """All of its storage."""
+    return torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage())
