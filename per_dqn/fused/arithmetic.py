@@ -109,7 +109,7 @@ class Arithmetic(Assembly):
         return self.op("multiply", series, self._convert("bitcast", bits, FLOAT))
 
     def _log(self, x: Vector) -> Vector:
-        """The exponent's share, plus a series for the rest, which lies within a factor 1.42 of 1."""
+        """The exponent's share, plus a series for the rest, which is between 0.7 and 1.42."""
         bits = self._convert("bitcast", x, "int32")
         power = self.op("shift_right", self.op("subtract", bits, _HALF_ROOT_2_BITS), 23)
         rest = self.op("subtract", bits, self.op("shift_left", power, 23))

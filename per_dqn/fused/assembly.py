@@ -115,7 +115,7 @@ class Assembly:
     def count(
         self, start: int, stop: int, step: int, body: Body, carried: Sequence[Vector] = ()
     ) -> Sequence[Vector]:
-        """A loop over a range. The body is given the index and what is carried, and returns that."""
+        """A loop over a range. The body takes the index and what is carried, and returns that."""
         if start >= stop:
             return carried
         if start + step >= stop:

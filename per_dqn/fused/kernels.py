@@ -97,7 +97,7 @@ class Kernel(NamedTuple):
         return self._replace(stores=stores, **changes)
 
     def arranged(self, runs: Sequence[Sequence[int]], reduced: int) -> "Kernel":
-        """With one axis for each run of axes, which must lie evenly in memory. An empty run is 1."""
+        """With one axis for each run of axes, which must lie evenly in memory."""
 
         def change(leaf: Expr) -> Expr:
             return leaf._replace(strides=tuple(leaf.strides[run[-1]] if run else 0 for run in runs))

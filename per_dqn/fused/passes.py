@@ -102,7 +102,7 @@ def _block(kernel: Kernel) -> int:
     """How much of a product's first reduced axis is taken at a time; 0: all."""
     if kernel.style != "tile":
         return SPARSE_TERMS * (kernel.style == "sparse")
-    a, b = factors(kernel)
+    a, _ = factors(kernel)
     first, *inner = kernel.shape[kernel.kept :]
     if not inner and abs(a.strides[-1]) > 1 and a.attr.size > _FITS_THE_CACHE:
         return 32  # Walking down a large matrix's columns is slow.

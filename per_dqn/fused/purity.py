@@ -9,6 +9,7 @@ refused. What has changed after the call is put back, and refused too.
 import builtins
 import dis
 import functools
+import gc
 import os
 import sys
 from collections.abc import Iterator
@@ -34,19 +35,22 @@ class Inspector:
     def __init__(self, learner: Learner, call: Any) -> None:
         self.reach = Reach(moving=(learner, "updates"))
         self._inspected = {Learner.due.__code__}  # Each of its answers gets a program of its own.
-        self._importing = False
+        self._interrupted = False
         self._refusal: NotFusable | None = None
         for root in learner, call:
             self.reach.visit(root, "the agent")
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        tracer = sys.gettrace()
+        tracer, collects = sys.gettrace(), gc.isenabled()
+        gc.disable()  # It would run other code in between.
         sys.settrace(self._enter)
         try:
             yield
         finally:
             sys.settrace(tracer)
+            if collects:
+                gc.enable()
         if self._refusal:  # The code itself may have caught it.
             raise self._refusal
 
@@ -62,11 +66,11 @@ class Inspector:
             raise NotFusable(f"Python changes {changed[-1].label}, which compiled code would not")
 
     def _enter(self, frame: FrameType, _event: str, _argument: Any) -> Any:
-        if self._importing or frame.f_code in self._inspected:
+        if self._interrupted or frame.f_code in self._inspected:
             return None
-        if _module(frame).startswith("importlib") and is_pure(_module(frame.f_back)):
-            self._importing = True
-            return self._leave_import
+        if _interrupts(frame):
+            self._interrupted = True
+            return self._await_return
         self._inspected.add(frame.f_code)
         try:
             with torch._C._DisableTorchDispatch():
@@ -76,9 +80,9 @@ class Inspector:
             raise
         return None
 
-    def _leave_import(self, _frame: FrameType, event: str, _argument: Any) -> Any:
-        self._importing = event != "return"
-        return self._leave_import
+    def _await_return(self, _frame: FrameType, event: str, _argument: Any) -> Any:
+        self._interrupted = event != "return"
+        return self._await_return
 
     def _inspect(self, frame: FrameType) -> None:
         code, module, is_trusted = frame.f_code, _module(frame), is_pure(_module(frame))
@@ -113,6 +117,14 @@ def users_line() -> str:
             )
         frame = frame.f_back
     return min(lines, key=lambda line: line[0], default=(False, "the agent"))[1]
+
+
+def _interrupts(frame: FrameType) -> bool:
+    """Whether this is no part of the computation: one of torch's imports, or a signal's handler."""
+    if _module(frame).startswith("importlib"):
+        return is_pure(_module(frame.f_back))
+    given = (each if type(each) is tuple else (each,) for each in frame.f_locals.values())
+    return any(each is frame.f_back for arguments in given for each in arguments)
 
 
 def _module(frame: FrameType | None) -> str:
