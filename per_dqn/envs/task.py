@@ -2,20 +2,18 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
+from per_dqn.config.settings import BUILT_IN_NETWORK, Settings
 from per_dqn.envs import masks
 from per_dqn.envs.actions import actions_for
 from per_dqn.envs.observations import ImageObservations, observations_for
-from per_dqn.envs.reading import Reading, decide
+from per_dqn.envs.reading import Choice, Reading, decide
 from per_dqn.envs.spaces import describe, difference, named_leaves, rebuild, unbatched
 from per_dqn.errors import EnvError, SettingsError
-
-if TYPE_CHECKING:
-    from per_dqn.config import Settings
 
 
 class Task:
@@ -42,7 +40,7 @@ class Task:
     @classmethod
     def of(
         cls,
-        settings: "Settings",
+        settings: Settings,
         observed: Space,
         acted: Space,
         first: tuple[Any, Mapping[str, Any]] | None = None,
@@ -56,8 +54,8 @@ class Task:
         if stored:
             task = cls.rebuild(stored).on(observed, acted)
         else:
-            options, centred = settings.preprocess, settings.normalize.observations
-            readings = decide(observed, obs, options.image, options.frame_stack, centred)
+            frames, centred = settings.preprocess.frame_stack, settings.normalize.observations
+            readings = decide(observed, obs, _image_choice(settings, observed), frames, centred)
             padded = obs is not None and unbatched(observed, obs) is not None
             task = cls(observed, acted, readings=readings, padded=padded)
         task.masked = bool(settings.action_mask)
@@ -128,6 +126,14 @@ class Task:
         if self.masked:
             lines.append("Actions: only those that the environment's mask allows")
         return lines
+
+
+def _image_choice(settings: Settings, observed: Space) -> Choice:
+    """Whoever brings convolutions, or a network of their own, for a Box with channels means it."""
+    options, network = settings.preprocess, settings.network
+    own_network = network.conv is not None or network.target != BUILT_IN_NETWORK
+    axes = len(observed.shape) - (options.frame_stack > 1) if isinstance(observed, spaces.Box) else 0
+    return True if options.image is None and own_network and axes in (3, 4) else options.image
 
 
 def _in_words(leaf: Any, reading: Reading) -> str:

@@ -179,6 +179,7 @@ def test_a_run_says_how_it_reads_and_keeps_to_that(capsys):
     assert "as an image of 8x8, with 3 channels" in capsys.readouterr().out
     assert run(255, init_from=flat)[1] == (192,)
     assert run(10, preprocess={"image": True})[1] == (3, 8, 8)
+    assert run(10, network={"conv": [[4, 3, 1]]})[1] == (3, 8, 8)
 
 
 def test_a_policy_and_its_export_take_the_origin_off(cli):
