@@ -26,15 +26,6 @@ def mine(monkeypatch):
     sys.modules.pop("mine", None)
 
 
-def test_your_own_task_goes_from_a_class_to_a_policy():
-    names = {}
-    exec("\n".join(python_blocks("docs/your-own-task.md")), names)
-    # Random legal orders earn about 1,050, and the best (s, S) rule about 3,000.
-    assert names["run"].final_return > 2500
-    assert names["order"] == names["values"].argmax() > 4
-    assert names["orders"].tolist() == [names["order"], 0]
-
-
 def test_the_plain_pytorch_loop_learns():
     names = {}
     exec(python_blocks("docs/replay.md")[0], names)

@@ -8,13 +8,13 @@ import hydra
 import pytest
 import toys
 import yaml
-from helpers import ROOT, TINY, composer, train
+from helpers import ROOT, TINY, train
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import OmegaConf
 
 from per_dqn.run.folder import RunFolder
 
-JOB = [*TINY.split(), "steps=60"]
+JOB = [*TINY.split(), "steps=60", "backend=torch"]
 NOTING = "+hydra.callbacks.mine._target_=toys.Noting"
 
 
@@ -40,18 +40,18 @@ def test_hydras_own_flags(cli, arguments, shown):
 
 def test_the_shell_completes_our_groups(cli, monkeypatch):
     monkeypatch.setenv("COMP_LINE", "python train.py replay=r")
-    assert cli("-sc", "query=bash")[1].split() == ["replay=rank", "replay=reaper", "replay=relo"]
+    assert cli("-sc", "query=bash")[1].split() == ["replay=rank", "replay=reaper", "replay=recency", "replay=relo"]
 
 
 def test_a_config_path_with_hydras_resolvers(cli):
     Path("conf").mkdir()
     Path("conf/mine.yaml").write_text(
         "defaults: [train, _self_]\nrun_dir: ${hydra:runtime.cwd}/${hydra:job.name}-${seed}\n"
-        "alpha: ${if:${agent.double},0.1,0.2}"
+        "alpha: ${agent.gamma}"
     )
     code, _, err = cli("--config-path", "conf", "--config-name", "mine", *JOB, "seed=4")
     assert code == 0, err
-    assert RunFolder("per-dqn-4").read_settings().alpha == 0.1
+    assert RunFolder("per-dqn-4").read_settings().alpha == 0.995
 
 
 def test_hydras_run_folder_with_chdir(cli):
@@ -85,15 +85,35 @@ def test_a_huge_sweep_is_refused_at_once(cli):
 
 
 def test_a_caller_keeps_its_hydra_and_its_resolvers(request):
-    for name in "if", "now":
-        request.addfinalizer(lambda name=name: OmegaConf.clear_resolver(name))
-    with hydra.initialize(config_path=None, version_base="1.3"):
-        for name in "if", "now":
-            OmegaConf.register_new_resolver(name, lambda *_: "mine", replace=True)
+    request.addfinalizer(lambda: OmegaConf.clear_resolver("now"))
+    with hydra.initialize(config_path=None, version_base="1.2"):
+        OmegaConf.register_new_resolver("now", lambda *_: "mine", replace=True)
         own = GlobalHydra.instance().hydra
-        assert train("steps=1 agent=rainbow").summary["agent"] == "rainbow"
-        assert GlobalHydra.instance().hydra is own
-        assert list(OmegaConf.create(["${if:1,2,3}", "${now:%Y}"])) == ["mine", "mine"]
+        assert train("steps=1 agent=rainbow backend=torch").summary["agent"] == "rainbow"
+        assert (GlobalHydra.instance().hydra, str(hydra.version.getbase())) == (own, "1.2")
+        assert OmegaConf.create(["${now:%Y}"])[0] == "mine"
+
+
+@pytest.mark.parametrize("flags", [[], ["-m"]])
+def test_an_environment_has_a_hydra_config_of_its_own_and_changes_the_folder(cli, flags):
+    module = f"with_hydra{len(flags)}"
+    for folder in "conf", "elsewhere":
+        Path(folder).mkdir()
+    Path("conf/train.yaml").write_text("limit: 3")  # It has the name of ours.
+    Path(f"{module}.py").write_text(
+        "import os, gymnasium, hydra\n"
+        "def make():\n"
+        "    os.chdir(os.path.join(os.path.dirname(__file__), 'elsewhere'))\n"
+        "    with hydra.initialize(config_path='conf', version_base='1.3'):\n"
+        "        limit = hydra.compose('train').limit\n"
+        "    return gymnasium.make('CartPole-v1', max_episode_steps=limit)\n"
+        f"gymnasium.register('{module}-v0', make)\n"
+    )
+    here = Path.cwd()
+    code, _, err = cli(*flags, *JOB, f"env={module}:{module}-v0")
+    assert code == 0, err
+    [summary] = here.glob("runs/**/summary.json")
+    assert RunFolder(summary.parent).read_summary()["final_return"] == 3
 
 
 def test_nothing_private_of_hydra_is_imported():
@@ -111,13 +131,3 @@ def test_other_spellings_of_yaml(cli, suffix):
     Path("env/CliffWalking-v1.yaml").touch()
     code, _, err = cli("-cd", ".", "-cn", "mine")
     assert (code, "keep one" in err) == (2, True)
-
-
-def test_a_users_preset_replaces_ours_with_its_cases():
-    Path("env").mkdir()
-    Path("env/CartPole-v1.yaml").write_text("# @package _global_\nsteps: 123")
-    assert composer("train", ".", under_apex=True).settings([]).steps == 123
-    Path("env/when").mkdir()
-    Path("env/when/CartPole-v1-apex.yaml").write_text("# @package _global_\nsteps: 456")
-    assert composer("train", ".", under_apex=True).settings([]).steps == 456
-    assert composer("train", ".").settings([]).steps == 123

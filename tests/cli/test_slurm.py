@@ -42,7 +42,7 @@ def test_a_sweep_lists_a_job_that_dies_and_finishes_the_rest():
     assert code == 1, output
     assert "Traceback" not in output
     assert "fault=die: failed" in output
-    assert "Slurm ended its job as FAILED" in dead.failure_file.read_text()
+    assert "Slurm ended its job as FAILED" in dead.read_failure()
     assert alive.read_summary()["steps"] == 300
     script = next(Path("s/.submitit").rglob("*_submission.sh")).read_text()
     assert "--mem=3GB" in script

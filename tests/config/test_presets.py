@@ -1,8 +1,13 @@
+from pathlib import Path
+
 import pytest
 import yaml
-from helpers import ROOT, composer, settings_for
+from helpers import ROOT, settings_for
 
+from per_dqn.config import DQNSettings, SACSettings, Settings, TD3Settings
+from per_dqn.config.application import Location
 from per_dqn.config.settings import flatten
+from per_dqn.experiment.launch import Job
 
 
 @pytest.mark.parametrize(
@@ -14,7 +19,7 @@ from per_dqn.config.settings import flatten
         ("env=ale_py:ALE/Pong-v5", {"preprocess.frame_stack": 4, "agent.lr": 1e-4}),
         ("env=PongNoFrameskip-v4", {"preprocess.frame_stack": 4}),
         ("env=ALE/Pong-v5 +env_kwargs.obs_type=ram", {"preprocess.frame_stack": 1}),
-        ("env=ALE/Pong-v5 replay=lap", {"alpha": 0.6, "agent.huber_delta": 0.01, "beta_end": 0}),
+        ("env=ALE/Pong-v5 replay=lap", {"alpha": 0.4, "agent.huber_delta": 1, "beta_end": 0}),
         ("env=Pendulum-v1 agent=td3 replay=lap", {"alpha": 0.4, "agent.loss": "huber"}),
         ("env=CliffWalking-v1", {"network.hidden": [64], "agent.epsilon_end": 0.3}),
         ("env=CliffWalking-v1 agent=rainbow", {"agent.epsilon_end": 0}),
@@ -26,6 +31,14 @@ from per_dqn.config.settings import flatten
         ("env=LunarLander-v3 replay=rank", {"alpha": 0.7}),
         ("env=MinAtar/Asterix-v1", {"agent.munchausen": True}),
         ("env=MinAtar/Asterix-v1 agent=rainbow", {"agent.munchausen": False}),
+        ("env=ALE/Pong-v5 agent=rainbow", {"agent.n_step": 3, "agent.epsilon_start": 0}),
+        ("env=CartPole-v1 presets=false", {"agent.n_step": 5, "steps": 100_000}),
+        ("steps=1000", {"train.learning_starts": 500}),
+        ("steps=1000 train.horizon=5000", {"train.learning_starts": 1000}),
+        ("steps=1000 train.learning_starts=900", {"train.learning_starts": 900}),
+        ("env=ALE/Pong-v5 steps=6000", {"train.learning_starts": 3000}),
+        ("env=Blackjack-v1 agent.gamma=0.995", {"agent.fitted": ["n_step"]}),
+        ("env_kwargs.max_episode_steps=${agent.n_step}", {"env_kwargs.max_episode_steps": 15}),
         ("replay=rank", {"alpha": 0.7, "beta": 0.5, "replay.eps": 0}),
         ("replay=rank alpha=0.2", {"alpha": 0.2}),
         ("env=Pendulum-v1", {"agent.name": "sac", "steps": 20_000}),
@@ -46,7 +59,7 @@ def test_presets_hold_nothing_that_depends_on_the_tasks_units():
 
 
 def test_the_atari_100k_config():
-    found = composer("atari100k").settings(["env=ALE/Amidar-v5"])
+    found = settings_for("env=ALE/Amidar-v5", "atari100k")
     assert (found.steps, found.alpha, found.agent.n_step, found.train.every) == (
         100_000,
         0.5,
@@ -57,12 +70,46 @@ def test_the_atari_100k_config():
 
 
 @pytest.mark.parametrize(
-    ("job", "steps"), [("seed=0", 200_000), ("steps=3e3", 3000), ("env=Acrobot-v1", 100_000)]
+    ("written", "typed", "rule"),
+    [
+        ("{}", "", "munchausen"),
+        ("{}", "agent.double=true", "double"),
+        ("{}", "agent.double=false", "max"),
+        ("{}", "agent.munchausen=false", "double"),
+        ("{}", "agent.target_rule=mine.Rule", "own"),
+        ("{}", "agent=rainbow", "double"),
+        ("{}", "agent=rainbow agent.munchausen=true", "munchausen"),
+        ("{double: true}", "", "double"),
+        ("{target_rule: mine.Rule}", "", "own"),
+        ("{target_rule: mine.Rule}", "agent.munchausen=true", "munchausen"),
+        ("{munchausen: true}", "agent.double=true", "double"),
+    ],
 )
-def test_a_preset_may_choose_its_own_length_for_apex(job, steps):
-    assert composer(under_apex=True).settings([job]).steps == steps
-    assert composer().settings([]).steps == 50_000
+def test_the_users_choice_of_target_rule_beats_the_presets(written, typed, rule):
+    Path("mine.yaml").write_text(f"defaults: [train, _self_]\nenv: Acrobot-v1\nagent: {written}")
+    assert Job.compose(typed.split(), {}, Location.of("mine", ".")).settings.agent.rule == rule
 
 
-def test_configs_are_plain_values():
-    assert [path for path in ROOT.glob("configs/**/*.yaml") if "${if" in path.read_text()] == []
+def test_the_paper_config_is_the_same_on_every_environment():
+    cartpole, taxi, pong = (
+        settings_for(f"env={env}", "paper") for env in ("CartPole-v1", "Taxi", "ALE/Pong-v5")
+    )
+    assert cartpole.differences(taxi).keys() == {"env"}
+    screens = {"env", "preprocess.frame_stack", "preprocess.clip_rewards"}
+    assert cartpole.differences(pong).keys() == screens
+    agent = cartpole.agent
+    assert (agent.rule, agent.n_step, agent.loss, agent.huber_delta) == ("double", 1, "huber", 1)
+    assert (cartpole.alpha, cartpole.beta, cartpole.beta_end) == (0.6, 0.4, 1)
+    assert (agent.hold_zipf, agent.fitted) == (None, [])
+    switches = {key for key, value in cartpole.by_key().items() if value is True}
+    assert switches == {"agent.double", "replay.provenance"}  # The latter changes no update.
+
+
+@pytest.mark.parametrize(
+    ("env", "agent"),
+    [("Acrobot-v1", DQNSettings), ("Pendulum-v1", SACSettings), ("Pendulum-v1", TD3Settings)],
+)
+def test_settings_built_by_hand_have_the_command_lines_defaults(env, agent):
+    by_hand = Settings(env=env, steps=600, agent=agent(lr=0.5))
+    typed = f"env={env} steps=600 agent={agent().name} agent.lr=0.5 presets=false"
+    assert by_hand.differences(settings_for(typed)).keys() == {"replay.eps"}  # Left to the scheme.

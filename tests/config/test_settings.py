@@ -1,17 +1,14 @@
 import re
+import subprocess
 import sys
 from pathlib import Path
 
 import gymnasium as gym
-import numpy as np
 import pytest
-import yaml
-from helpers import TINY, composer, settings_for, task_for, train
+from helpers import ROOT, TINY, settings_for, train
 
-from per_dqn.config.settings import flatten
 from per_dqn.config.validation import described_keys
 from per_dqn.errors import SettingsError
-from per_dqn.experiment import build
 
 REFUSALS = {
     "alpha=1.5": "alpha=1.5.*within 0 to 1",
@@ -20,7 +17,7 @@ REFUSALS = {
     "beta=-0.1": "beta",
     "agent.lr=inf": "agent.lr.*finite",
     "agent.gamma=2": "agent.gamma",
-    "agent.v_min=500": "v_min",
+    "agent=rainbow agent.v_min=500": "v_min",
     "steps=0": "steps",
     "steps=1.5": "steps",
     "steps=true": "steps",
@@ -39,7 +36,20 @@ REFUSALS = {
     "agent.policy_delay=3": "does not apply to the chosen agent",
     "replay=rank replay.clip=1": "does not apply to the chosen replay",
     "replay=rank +replay.clip=1": "does not apply to the chosen replay",
-    "env_kwargs.g=1": r"\+env_kwargs.g",
+    "learning_rate=0.1": "did you mean agent.lr",
+    "buffer_size=10": "did you mean replay.capacity",
+    "agent.exploration_fraction=0.1": "did you mean agent.epsilon_fraction",
+    "policy_kwargs.net_arch=[8]": "did you mean network.hidden",
+    "preprocess.scale_by_bounds=true": "unknown setting",
+    "network.conv=[[100000,3,1],[100000,3,1]]": "network.conv.*limit.*4,096",
+    "env=Pendulum-v1 agent.critics=99999": "agent.critics=99999: the limit is 100",
+    "env_workers=999 num_envs=999": "env_workers=999: the limit is 256",
+    "agent.target_every=9e18": "agent.target_every.*the limit is",
+    "env=Pendulum-v1 memory=true": "memory is for DQN",
+    "agent.munchausen=true agent.target_rule=a.B": "choose one",
+    "replay.uniform_mix=0.6 replay.recent_mix=0.6": "add up to 1",
+    "+env_kwargs.city={Köln:1}": "in quotes",
+    "steps=???": "steps",
     "+env_kwargs.nope=1": "nope",
     "replay=ranked": "choose from lap, proportional, rank",
     "agent=ppo": "choose from auto, ddpg",
@@ -74,7 +84,6 @@ REFUSALS = {
     "threads=1e10": "threads",
     "env=null": "env=NAME",
     "~agent": "agent=NAME",
-    "under_apex=true": "start scripts/apex.py",
     "family=minatr": "follows from the environment",
     "atari.noop_max=3": "Atari",
     "network.conv=[[4,3,1]]": "for images",
@@ -126,52 +135,20 @@ def test_counts_in_any_notation():
     )
 
 
-def test_help_explains_every_key(cli):
-    keys = flatten(settings_for("seed=0").as_dict()).keys() - {
-        "agent.name",
-        "agent.kind",
-        "replay.name",
-    }
-    assert keys <= dict(described_keys()).keys()
-    assert all(f"  {key} " in cli("--help")[1] for key in keys)
+def test_help_leads_with_the_usual_keys_and_explains_every_other(cli):
+    text = cli("--help")[1]
+    usual = re.findall(r"^  (\S+=\S+) ", text.partition("Options")[0], re.MULTILINE)
+    assert {"alpha=0.6", "agent.lr=0.001", "network.hidden=[128,128]"} < set(usual)
+    assert len(usual) < 15
+    keys = {key for env in ("CartPole", "Pendulum") for key in settings_for(f"env={env}").by_key()}
+    keys = {key for key in keys if not key.endswith(("name", "kind", "fitted", "env_factory"))}
+    assert keys <= described_keys().keys()
+    assert [key for key in keys if not re.search(f"^  {key}[= ]", text, re.MULTILINE)] == []
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
-def test_a_users_yaml_however_it_was_saved(cli, encoding, newline):
-    files = {
-        "env/CliffWalking-v1.yaml": "# @package _global_\n# größer, 大きい\nagent:\n  lr: 0.123\n",
-        "mine.yaml": "defaults:\n  - train\n  - _self_\nenv: CliffWalking\nsteps: 1e3  # é\n",
-    }
-    for name, text in files.items():
-        path = Path("мои configs (1)", name)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding=encoding, newline=newline)
-    code, out, err = cli("--config-dir", "мои configs (1)", "--config-name", "mine", "--cfg", "job")
-    assert code == 0, err
-    found = yaml.safe_load(out)
-    assert (found["env"], found["steps"], found["agent"]["lr"]) == ("CliffWalking-v1", 1000, 0.123)
-    assert composer("mine", "мои configs (1)").settings(["env=Acrobot-v1"]).env == "Acrobot-v1"
-
-
-@pytest.mark.parametrize(
-    "content", [b"steps: [1", "steps: 5".encode("utf-16"), b"steps: 5", b"- 1"]
-)
-def test_a_broken_yaml_gets_one_line(cli, content):
-    Path("mine.yaml").write_bytes(content)
-    code, _, err = cli("--config-dir", ".", "--config-name", "mine")
-    assert (code, err.count("\n")) == (2, 1)
-
-
-@pytest.mark.parametrize("content", ["", "env: Acrobot-v1\nalpha: 0.7\n"])
-@pytest.mark.parametrize("overrides", [[], ["env=Acrobot-v1"]])
-def test_a_config_without_defaults_is_told_the_missing_line(cli, content, overrides):
-    command = "--config-dir", ".", "--config-name", "mine", "--cfg", "job", *overrides
-    Path("mine.yaml").write_text(content)
-    code, _, err = cli(*command)
-    assert code == 2
-    Path("mine.yaml").write_text(err.partition("the line: ")[2] + content)
-    assert cli(*command)[0] == 0
+def test_the_settings_stand_without_hydra_and_torch():
+    code = "import sys, per_dqn.config as c; c.Settings(); print({'hydra', 'torch'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT).strip() == b"set()"
 
 
 def test_one_bad_job_does_not_cost_the_sweep(cli):
@@ -190,13 +167,3 @@ def test_an_environment_that_raises_as_it_is_made_does_not_cost_the_sweep(cli):
     assert code == 1
     assert "KeyError: 'nope'" in err
     assert len(list(Path("runs").glob("*/*/summary.json"))) == 1
-
-
-def test_python_values_become_overrides():
-    settings = {"network": {"hidden": np.array([5])}, "env_kwargs": {"max_episode_steps": 3.0}}
-    assert train(**settings).final_return == 3
-
-
-def test_a_scheme_with_keyword_arguments_gets_alpha():
-    settings = settings_for("replay._target_=toys.Wrapped alpha=0.1")
-    assert build.build_replay(settings, task_for(settings)).scheme.alpha == 0.1

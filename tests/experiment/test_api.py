@@ -12,7 +12,9 @@ from helpers import final_state, train
 
 import per_dqn
 from per_dqn import load_policy
+from per_dqn.agents import DQN, TargetRule
 from per_dqn.errors import SettingsError
+from per_dqn.replay import Uniform
 
 
 def test_a_run_from_lambdas_loads_and_asks_for_them_again_to_resume(cli):
@@ -60,6 +62,9 @@ def test_wrappers_in_a_config_apply_in_order_and_decide_the_agent(cli):
         ({"wrappers": ["shutil.rmtree"]}, "function of yours"),
         ({"wrappers": ["subprocess.Popen"]}, "class that is a Wrapper"),
         ({"wrappers": [{"_target_": "tasks.doubled", "factr": 2}]}, "factr"),
+        ({"learning_rate": 0.1}, "did you mean agent.lr"),
+        ({"policy": "MlpPolicy"}, "did you mean network"),
+        ({"network": dict}, "must be a class that is a Module"),
         ({"env_workers": 2}, "add num_envs=2"),
         ({"env": "Pendulum-v1", "action_mask": True}, "action_mask is for DQN and Rainbow"),
         ({"init_from": "nowhere"}, "init_from=.*holds no run"),
@@ -92,7 +97,7 @@ def test_a_folder_shows_its_overrides(cli):
     long = per_dqn.train(
         env="tasks:Recording-v0", env_kwargs={"a": "../" * 99, "é": "é" * 99}, steps=1
     ).run_dir
-    assert (long.parent, len(long.name.encode()) < 120) == (Path("runs"), True)
+    assert (long.parent, len(long.name.encode()) < 120) == (Path("runs").absolute(), True)
     assert "steps=1,a=" in long.name
 
 
@@ -102,3 +107,35 @@ def test_an_image_in_a_dict_gets_convolutions_and_stays_bytes(job):
     assert any(isinstance(module, torch.nn.Conv2d) for module in load_policy(run).modules())
     shape, dtype = final_state(run.run_dir)["replay"]["storage"]["layout"][:2]
     assert (np.prod(shape), dtype) == (8 * 8 + 2 * 4, "|u1")
+
+
+def test_classes_stand_wherever_their_names_do():
+    used = set()
+
+    class Net(torch.nn.Linear):
+        def __init__(self, input_shape, outputs):
+            super().__init__(input_shape[0], outputs)
+
+    class Agent(DQN):
+        def __init__(self, *arguments, **keywords):
+            used.add("agent")
+            super().__init__(*arguments, **keywords)
+
+    class Rule(TargetRule):
+        def __init__(self, strength):
+            used.add(strength)
+
+    class Watch(per_dqn.Callback):
+        def on_end(self, summary):
+            used.add("callback")
+
+    agent = {"_target_": Agent, "target_rule": {"_target_": Rule, "strength": np.int64(3)}}
+    run = train("backend=torch", agent=agent, network=Net, replay=Uniform, callbacks=[Watch])
+    assert used == {"agent", 3, "callback"}
+    assert any(isinstance(module, Net) for module in load_policy(run).modules())
+    assert per_dqn.train(resume=run, steps=310, network=Net).summary["steps"] == 310
+
+
+def test_dir_shows_the_public_names_and_no_others():
+    assert all(callable(getattr(per_dqn, name)) for name in dir(per_dqn))
+    assert {"train", "load_policy", "Callback"} < set(dir(per_dqn))
