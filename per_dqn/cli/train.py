@@ -24,13 +24,13 @@ def main() -> None:
     if args.help:
         print(help_text(program()))
     elif args.for_hydra:
-        hydra_main(location, print, [*overrides, *args.for_hydra])
+        hydra_main(location, lambda _: None, [*overrides, *args.for_hydra])
     elif shown:
         with requested(overrides, {}, location, args.trust, lambda new, _: Request(new)) as request:
             if shown == ["--cfg=job"]:
                 print(yaml.safe_dump(request.settings.as_dict(), sort_keys=False), end="")
             else:
-                hydra_main(location, print, [*request.overrides, *shown, *args.resolve])
+                hydra_main(location, lambda _: None, [*request.overrides, *shown, *args.resolve])
     elif args.multirun or "hydra.mode=MULTIRUN" in overrides or _is_a_sweep(location):
         sweep(overrides, location, args.trust)
     else:

@@ -53,7 +53,6 @@ def compose(
     _settle_agent(values["agent"], typed, suggested)
     del values["presets"], values["tuned_for"]
     settings = validate(values, family=family, suggested=suggested)
-    check_new(settings)
 
     if settings.agent.actions != actions:
         fitting = "dqn or rainbow" if actions == "discrete" else "sac, td3 or ddpg"
@@ -61,6 +60,7 @@ def compose(
             f"agent={settings.agent.name} can't serve the action space of {name}, which is "
             f"{actions}; use agent={fitting}"
         )
+    check_new(settings)
     for key in typed:
         if key.startswith("atari.") and family != "atari":
             raise SettingsError(f"{key} applies to Atari's screens only, not to {name}")
@@ -111,7 +111,9 @@ def _values(config: DictConfig, keywords: dict[str, Any], keys: Sequence[str]) -
     for section in values, values.get("eval", {}):
         for key in section.keys() & {"env_kwargs"}:
             section[key] = encode(key, section[key], references=True)
-    return merged(values, {key: keywords[key] for key in keywords if key in values})
+    values = merged(values, {key: keywords[key] for key in keywords if key in values})
+    secrets.hidden(values)  # From here on, messages and tracebacks leave them out.
+    return values
 
 
 def _take_paths(values: dict[str, Any], config: DictConfig, here: str) -> dict[str, str]:

@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 
 from per_dqn.config import settings
 from per_dqn.config.limits import check_yaml
-from per_dqn.config.validation import GROUPS, nested
+from per_dqn.config.validation import GROUPS, SECTIONS, nested
 from per_dqn.errors import SettingsError
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -44,9 +44,8 @@ class FileSource(ConfigSource):
         except yaml.YAMLError as error:
             raise SettingsError(f"{path} is not YAML: {' '.join(str(error).split())}") from None
         config: Any = OmegaConf.merge(_defaults(name), values)
-        for key, field in settings.Settings.model_fields.items():
-            if name == "train" and isinstance(field.default, dict | settings.Section):
-                OmegaConf.set_struct(config[key], False)  # Validation knows better what may be new.
+        for key in SECTIONS * (name == "train"):
+            OmegaConf.set_struct(config[key], False)  # Validation knows better what may be new.
         header = self._get_header_dict(text)
         header["package"] = header["package"] or ("_global_" if group == "env" else None)
         return ConfigResult(self.provider, self.full_path(), config, header)
@@ -84,10 +83,12 @@ def _parsed(text: str, path: Path, group: str) -> dict[str, Any]:
     if not isinstance(yaml.compose(text), yaml.MappingNode | None):
         raise SettingsError(f"{path} must hold lines of KEY: VALUE, with a space after the colon")
     values = nested(OmegaConf.to_container(OmegaConf.create(text)))
-    for key in GROUPS:
-        if isinstance(values.get(key), str):
-            choice = f"[train, override {key}: {values[key]}, _self_]"
-            raise SettingsError(f"{path}: to choose the {key}, write defaults: {choice}")
+    for key in values.keys() & SECTIONS:
+        if values[key] is None:  # Its lines are commented out.
+            del values[key]
+        elif not isinstance(values[key], dict):
+            choice = f", or write defaults: [train, override {key}: {values[key]}, _self_]"
+            raise SettingsError(f"{path}: put KEY: VALUE below {key}{choice * (key in GROUPS)}")
     bases = [entry for entry in values.get("defaults") or () if isinstance(entry, str)]
     if not group and bases[:1] == ["_self_"] and bases[1:]:
         raise SettingsError(f"{path}: put _self_ last in defaults, or {bases[1]} overrides it")

@@ -12,7 +12,7 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString, Rang
 from hydra.errors import HydraException
 
 from per_dqn.config.limits import DEEPEST
-from per_dqn.config.validation import GROUPS
+from per_dqn.config.validation import GROUPS, SECTIONS
 from per_dqn.errors import SettingsError
 from per_dqn.secrets import hidden
 
@@ -56,6 +56,8 @@ def typed_values(overrides: Sequence[str]) -> dict[str, Any]:
         key, value = override.key_or_group, override.value()
         if key in ("env", *GROUPS) and not (override.type.name == "CHANGE" and type(value) is str):
             raise SettingsError(f"write {key}=NAME")
+        if key in SECTIONS and key not in GROUPS and not isinstance(value, dict):
+            raise SettingsError(f"write {key}.KEY=VALUE")
         if key.startswith("family"):
             raise SettingsError("family follows from the environment, and can't be set")
         values[key] = value

@@ -11,6 +11,7 @@ from per_dqn.errors import SettingsError
 from per_dqn.secrets import hidden
 
 GROUPS = "agent", "network", "replay"  # Each is a section, and also a choice of config.
+SECTIONS = [key for key, value in Settings() if isinstance(value, dict | Section)]
 _LARGEST = 10**12
 _LIMITS = {
     100: ("agent.critics", "hindsight"),

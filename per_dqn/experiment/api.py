@@ -13,7 +13,7 @@ from per_dqn.config import Settings
 from per_dqn.config.application import Location
 from per_dqn.config.literals import encode, named
 from per_dqn.config.overrides import PATH_KEYS, absolute, literal
-from per_dqn.config.validation import GROUPS, merged, nested
+from per_dqn.config.validation import GROUPS, SECTIONS, merged, nested
 from per_dqn.errors import SettingsError
 from per_dqn.experiment import job
 from per_dqn.experiment.request import requested
@@ -97,8 +97,12 @@ def _entries(key: str, value: Any) -> dict[str, Any]:
         if not isinstance(value, str | os.PathLike) or not os.fspath(value):
             raise SettingsError(f"{key} must name a folder, got {value!r}")
         return {key: absolute(value)}
+    if key in SECTIONS and value is None:
+        return {}
     if key in GROUPS and not isinstance(value, Mapping):
         return {f"{key}._target_": value}
+    if key in SECTIONS and not isinstance(value, Mapping):
+        raise SettingsError(f"{key} takes a dict, not {type(value).__name__}")
     return {key: dict(value) if isinstance(value, Mapping) else value}
 
 

@@ -70,7 +70,7 @@ def test_a_config_without_defaults_is_told_the_missing_line(cli, content, overri
         ("env_kwargs: {on: 1}", "write 'on'"),
         ("agent: rainbow", r"defaults: \[train, override agent: rainbow, _self_\]"),
         ("agent: 5", "override agent"),
-        ("eval: null", "eval"),
+        ("eval: 3", "below eval"),
         ("env_kwargs: [1]", "env_kwargs"),
         ("learning_rate: 0.1", "did you mean agent.lr"),
         ("seed: 1\nseed: 2", "duplicate key"),
@@ -87,7 +87,7 @@ def test_a_config_that_the_defaults_would_override_is_refused():
 
 
 def test_dotted_keys_and_quoted_text():
-    text = "env: tasks:Recording-v0\nagent.lr: 0.1\nagent: {tau: 0.5}\nenv_kwargs: {'on': 'NO'}"
+    text = "env: tasks:Recording-v0\nagent.lr: 0.1\nagent: {tau: 0.5}\nlog:\nenv_kwargs: {'on': 'NO'}"
     found = composed(text)
     assert (found.agent.lr, found.agent.tau, found.env_kwargs) == (0.1, 0.5, {"on": "NO"})
 

@@ -70,7 +70,7 @@ REFUSALS = {
     "env=toys:Spaces-v0 +env_kwargs.obs=sequence": "does not flatten",
     "env=MinAtar/Breakout-v0 network.conv=[[8,11,1]]": "does not fit",
     "device=tpu": "device=tpu",
-    "device=cuda:99": "device=cuda:99 is not there",
+    "device=cuda:99": "device=cuda:99 can't be used",
     "replay.capacity=1e12": r"needs [\d,.]+ GB, .* but it has [\d,.]+ GB",
     "network.hidden=[1e6,1e6]": r"network.hidden.*needs [\d,.]+ GB",
     "backend=fused network._target_=toys.Normalised": "backend=fused can't",
