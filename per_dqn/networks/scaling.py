@@ -1,10 +1,14 @@
 """Between the task's units and those that the networks learn in."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-LIMIT = 5.0  # Scaled observations are cut off this many deviations from their centre.
+# Scaled observations are left as they are up to this many spreads from their centre.
+_SQUASHED_FROM, _CUT_AT = 3.0, 5.0
+_FARTHEST = 1e9  # Spreads.
 SHIFT, GAIN, STEP_OFFSET = range(3)  # The entries of `value`.
 
 
@@ -18,22 +22,41 @@ class Scaling(nn.Module):
     gain: Tensor
     limit: Tensor
     value: Tensor
+    fence: Tensor  # The usual reward of a step, and how far below and above it a reward can count.
+    bounds: Tensor  # The lowest and the highest value that the rewards allow.
     clock: Tensor  # The episodes' length, and the bias and the weights that give the steps left.
+    undiscounted: Tensor  # Whether gamma has become 1.
+    one_step: Tensor  # Whether n_step has.
 
-    def __init__(self, numeric: np.ndarray, observations: bool, values: bool, gamma: float) -> None:
+    def __init__(
+        self,
+        numeric: np.ndarray,
+        observations: bool,
+        values: bool,
+        gamma: float,
+        robust: bool = False,
+    ) -> None:
         super().__init__()
         self.scales_observations = observations and bool(numeric.any())
-        self.scales_values, self._gamma = values, gamma
-        self.flat = False  # Whether rewards have never varied, so that all actions look alike.
+        self.scales_values, self._gamma, self._robust = values, gamma, robust
+        self.flat = values  # Whether no rewards have been seen to vary, so all actions look alike.
         if self.scales_observations:
-            measured = torch.from_numpy(numeric)
+            measured, limit = torch.from_numpy(numeric), _SQUASHED_FROM if robust else _CUT_AT
             self.register_buffer("centre", torch.zeros(len(measured)))
             # Until there is data a measurement counts for nothing, whatever its unit.
             self.register_buffer("gain", (~measured).float())
-            self.register_buffer("limit", torch.where(measured, LIMIT, torch.finfo().max))
+            self.register_buffer("limit", torch.where(measured, limit, torch.finfo().max))
         if values:
             self.register_buffer("value", torch.tensor([0.0, 1.0, 0.0]))
+            self.register_buffer("fence", torch.tensor([0.0, -math.inf, math.inf]))
+            self.register_buffer("bounds", torch.tensor([-math.inf, math.inf]))
             self.register_buffer("clock", torch.zeros(2 + len(numeric)))
+            self.register_buffer("undiscounted", torch.tensor(False))
+            self.register_buffer("one_step", torch.tensor(False))
+
+    @property
+    def gamma(self) -> float:
+        return 1.0 if self.scales_values and self.undiscounted.item() else self._gamma
 
     def observations(self, obs: Tensor) -> Tensor:
         if not self.scales_observations:
@@ -41,12 +64,26 @@ class Scaling(nn.Module):
         first = obs.shape[1] - len(self.centre)
         if first:  # Images come before the rest.
             return torch.cat([obs[:, :first], self.observations(obs[:, first:])], 1)
-        return ((obs - self.centre) * self.gain).clamp(-self.limit, self.limit)
+        scaled = (obs - self.centre) * self.gain
+        within = scaled.clamp(-self.limit, self.limit)
+        if not self._robust:
+            return within
+        beyond = scaled - within
+        return within + beyond.sign() * beyond.abs().clamp(max=_FARTHEST).log1p()
 
-    def rewards(self, reward: Tensor, discount: Tensor, span: Tensor) -> Tensor:
+    def rewards(
+        self, reward: Tensor, discount: Tensor, span: Tensor, origin: Tensor | float = 0.0
+    ) -> Tensor:
         """The rewards under which the network's values come out as `(Q - shift) * gain`."""
-        shift, gain, step_offset = self.value.unbind()
-        return (reward - step_offset * span - shift * (1 - discount)) * gain
+        (shift, gain, step_offset), (level, low, high) = self.value.unbind(), self.fence.unbind()
+        # Large terms that nearly cancel meet first, so that float32 keeps what is left.
+        excess = reward + (origin - level) * span
+        reward = excess.clamp(low, high) - (step_offset - level) * span
+        return (reward - shift * (1 - discount)) * gain
+
+    def bounded(self, values: Tensor) -> Tensor:
+        """Values to bootstrap from. Past the bounds, an error could only feed on itself."""
+        return values.clamp(*self.bounds.unbind()) if self.scales_values else values
 
     def in_users_units(self, values: Tensor, obs: Tensor | None = None) -> Tensor:
         """`values` is [batch, actions], for the unscaled `obs`, or else for an average step."""
@@ -56,12 +93,15 @@ class Scaling(nn.Module):
         values = shift + torch.where(gain > 0, values / gain, 0.0)
         return values + step_offset * self._span_left(obs) if step_offset else values
 
-    def _span_left(self, obs: Tensor | None) -> Tensor:
+    def _span_left(self, obs: Tensor | None) -> Tensor | float:
         """What a reward of 1 a step comes to, from here to the episode's end."""
         length, bias, weights = float(self.clock[0]), self.clock[1], self.clock[2:]
+        gamma = self.gamma
+        if not length:  # No episode has terminated.
+            return 1 / (1 - gamma)
         if obs is None or not len(weights):
             steps = torch.arange(1, length + 1, device=weights.device).unsqueeze(0)
         else:
             steps = (bias + obs[:, -len(weights) :].float() @ weights[:, None]).round()
-        steps, gamma = steps.clamp(1, length), self._gamma
+        steps = steps.clamp(1, length)
         return (steps if gamma == 1 else (1 - gamma**steps) / (1 - gamma)).mean(1, keepdim=True)

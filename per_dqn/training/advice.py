@@ -1,10 +1,12 @@
-"""What a run that has not learned is told at its end, from its own curves."""
+"""What a run is told at its end, from its own curves."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from per_dqn.config import Settings
+from per_dqn.config import Settings, validate
+from per_dqn.errors import SettingsError
 
 Curves = Mapping[str, Sequence[tuple[int, float, float]]]  # Points are (step, seconds, value).
 
@@ -22,37 +24,53 @@ def advice(settings: Settings, curves: Curves, threshold: float | None = None) -
     solved = threshold is not None and evaluations[-1] >= threshold
     if solved or not len(values) or not len(returns):
         return None
-    longer, slower = f"steps={3 * settings.steps}", f"agent.lr={settings.agent.lr / 3:.1g}"
     enough = len(returns) >= 2 * _FEWEST_EPISODES
-
-    if not returns.any() and not evaluations[-1]:
-        return f"{_NOT_LEARNED}: it never saw a reward. Try {_more_exploring(settings)}."
-    if enough and np.ptp(returns) == np.ptp(lengths) == 0 and evaluations[-1] <= returns[0]:
-        same = f"every episode returned {returns[0]:g}, so it may never have reached a goal"
-        return f"{_NOT_LEARNED}: {same}. Try {_more_exploring(settings)}."
+    all_alike = np.ptp([*returns, *evaluations]) == 0
+    # A return that never changes may also be the best one, which demonstrations teach at once.
+    if all_alike and (not returns[0] or (enough and not np.ptp(lengths) and not settings.demos)):
+        same = f"Every episode returned {returns[0]:g}"
+        return f"{same}. If there is a reward that it has not found, {_exploring(settings)}."
     if abs(values[-1]) > 10 * _largest_value(settings, returns, lengths) > 0:
-        diverged = f"its values diverged, to {values[-1]:.3g}"
-        return f"{_NOT_LEARNED}: {diverged}. Try {slower}, or a lower agent.gamma."
-    if not enough:
-        return None
+        return f"{_NOT_LEARNED}: its values diverged, to {values[-1]:.3g}. {_slower(settings)}."
+    return _on_progress(settings, ends, returns, evaluations, threshold) if enough else None
 
+
+def _on_progress(
+    settings: Settings,
+    ends: np.ndarray,
+    returns: np.ndarray,
+    evaluations: np.ndarray,
+    threshold: float | None,
+) -> str | None:
     early = returns[: max(np.count_nonzero(ends <= ends[-1] / 50), _FEWEST_EPISODES)]
-    before, late = (_fifth(returns, ends, share * ends[-1]) for share in (0.8, 1.0))
+    middle, before, late = (_fifth(returns, ends, share * ends[-1]) for share in (0.6, 0.8, 1.0))
     start, final, best = early.mean(), evaluations[-1], evaluations.max()
-    luck = _CLEARLY * np.hypot(_error(early), late.std() / settings.eval.episodes**0.5)
-    if best - final > max((best - start) / 2, 2 * luck):
-        fell = f"This run has lost what it learned: its return fell from {best:.4g}"
-        return f'{fell}. Try {slower}; load_policy(run, "best") has the earlier policy.'
+    luck = np.hypot(_error(early), late.std() / settings.eval.episodes**0.5)
     gain = late.mean() - start
-    if _above(late, before) and (threshold is not None or late.mean() - before.mean() > gain / 5):
-        return f"This run has not finished learning: it was still improving. Try {longer}."
-    if not (_above(late, early) or final > start + luck or settings.init_from):
-        return (
-            f"{_NOT_LEARNED}: its returns are no better than at the start. Try {longer}, or "
-            "preprocess.frame_stack=4 if one observation does not show the whole state."
-        )
+    extend = f"resume it with steps={3 * settings.steps}"
+
+    if best - final > max((best - start) / 2, 2 * _CLEARLY * luck):
+        fell = f"its return fell from {best:.4g} to {final:.4g}"
+        return f"This run has lost what it learned: {fell}. {_slower(settings)}."
+    climbs = [(before, gain / 5), (middle, gain / 4)]
+    if any(_above(late, past) and late.mean() - past.mean() > least for past, least in climbs):
+        return f"This run was still improving at its end; {extend}."
+    improved = _above(late, early) or final > start + _CLEARLY * luck
+    if not (improved or settings.init_from or settings.demos):
+        change = f"from {start:.4g} at the start to {late.mean():.4g} in training"
+        change += f", and {final:.4g} in the last evaluation"
+        verdict = f"This run's returns went {change}, which luck could explain"
+        if max(gain, final - start) <= 0:
+            verdict = f"{_NOT_LEARNED}: its returns went {change}"
+        return f"{verdict}. To give it longer, {extend}.{_remembering(settings)}"
     if threshold is not None:
-        return f"This run ended below {threshold:g}, where its task counts as solved. Try {longer}."
+        below = f"This run ended at {final:.4g}, below the {threshold:g} that solves its task"
+        return f"{below}, and had stopped improving clearly; {extend}.{_remembering(settings)}"
+    if improved and not _above(late, middle) and _CLEARLY * _error(late) < gain / 4:
+        return (
+            "This run's training returns have reached a plateau. To see whether it is a good one, "
+            "compare the policy with your own rule: scripts/evaluate.py has --rule and --baselines."
+        )
     return None
 
 
@@ -82,9 +100,34 @@ def _largest_value(settings: Settings, returns: np.ndarray, lengths: np.ndarray)
     return np.abs(returns * np.maximum(horizon / lengths, 1)).max()
 
 
-def _more_exploring(settings: Settings) -> str:
-    agent, longer = settings.agent, f"steps={3 * settings.steps}"
-    if agent.kind != "dqn":
-        return f"{longer} train.learning_starts={settings.steps}, to act at random for longer"
-    held = "" if agent.hold_zipf else " agent.hold_zipf=2"
-    return f"{longer} agent.epsilon_start=1 agent.epsilon_fraction=0.8{held}, to explore for longer"
+def _slower(settings: Settings) -> str:
+    return f"Train a new one with agent.lr={settings.agent.lr / 3:.1g}"
+
+
+def _exploring(settings: Settings) -> str:
+    longer = f"steps={3 * settings.steps}"
+    if _can_change(settings, "explore", "deep"):
+        return "train a new run with explore=deep"
+    if settings.agent.actions != "discrete":
+        return f"train a new run with {longer} train.learning_starts={settings.steps}"
+    return f"train a new run with {longer}, or show it the way with demos"
+
+
+def _remembering(settings: Settings) -> str:
+    if _can_change(settings, "memory", True):
+        change = "memory=true"
+    elif settings.preprocess.frame_stack > 1 or settings.memory or settings.hindsight:
+        return ""
+    else:
+        change = "preprocess.frame_stack=4"
+    # Weights that are taken over fix what the network reads.
+    new_run = "a new run, without init_from," if settings.init_from else "a new run"
+    return f" If one observation does not show the whole state, train {new_run} with {change}."
+
+
+def _can_change(settings: Settings, key: str, value: Any) -> bool:
+    try:
+        validate(settings.as_dict() | {key: value})
+    except SettingsError:
+        return False
+    return getattr(settings, key) != value

@@ -1,53 +1,73 @@
 """Fits the scaling to what has been collected. docs/scaling.md gives the reasons."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from per_dqn.config import Settings
 from per_dqn.config.settings import SUPPORT
 from per_dqn.envs.task import Task
 from per_dqn.networks.scaling import STEP_OFFSET, Scaling
-from per_dqn.replay import Field, PrioritizedReplayBuffer
+from per_dqn.replay import Batch, Field, PrioritizedReplayBuffer
 from per_dqn.replay.fields import Span
-from per_dqn.training.estimates import Returns, Sensors, read_clock
+from per_dqn.replay.n_step import NStepWindow, Sink
+from per_dqn.training import sensors
+from per_dqn.training.rewards import Rewards
+from per_dqn.training.window import FittedWindow, Origin
 
 _FEWEST, _MOST = 250, 1000  # Transitions between fits.
 # How far the categorical head reaches, each way. The scalar head takes the same unit: in spreads,
 # the gaps between actions would be smaller than what one of Adam's steps moves a value by.
 _SPREADS_IN_SUPPORT = 8.0
+# The factor by which a sensor's scaling may be off before it moves. One that was taken over from
+# another run stays unless the data are quite different.
+_SLACK, _INHERITED_SLACK = 1.25, 4.0
+_LONGEST_UNDISCOUNTED = 2000  # Steps. Over more, the luck of an episode drowns its actions.
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 def fields(settings: Settings) -> list[Field]:
     """What value scaling needs each transition to hold."""
-    return [Span()] if settings.scales_values else []
+    return [Span(), *[Origin()] * settings.normalize.robust] if settings.scales_values else []
+
+
+def window(
+    settings: Settings, scaling: Scaling, sink: Sink, fields: Sequence[Field]
+) -> NStepWindow:
+    if scaling.scales_values:
+        return FittedWindow(settings.agent.n_step, scaling, sink, fields)
+    return NStepWindow(settings.agent.n_step, settings.agent.gamma, sink, fields)
 
 
 class Calibrator:
-    """Reads each transition once, from the buffer. The loop calls `refit` when `due` are added.
+    """The loop calls `refit` when `due` transitions have been added.
 
-    `lengths` is the set of episode lengths so far, which the collector fills.
+    `lengths` is the set of episode lengths so far, which the collector fills; 0 stands for a cut.
     """
 
     def __init__(self, settings: Settings, task: Task, scaling: Scaling, lengths: set[int]) -> None:
         self._settings, self._scaling, self._lengths = settings, scaling, lengths
         self._observations: Any = task.observations
-        self._sensors, self._returns = Sensors(), Returns()
-        self._seen = 0
+        self._rewards = Rewards(settings.normalize.robust)
+        self._seen, self._slack = 0, _SLACK
+        self._may_stall = not len(task.observations.numeric)  # Whether a state can come back.
         self.due: float = 1 if scaling.scales_observations or scaling.scales_values else np.inf
 
     def refit(self, replay: PrioritizedReplayBuffer) -> None:
         scaling, added = self._scaling, replay.added
-        ids = np.arange(max(self._seen, added - len(replay)), added)
-        for new in map(replay.get, np.array_split(ids, max(len(ids) // _MOST, 1))):
+        if len(self._observations.numeric):
+            sample = _sample(replay)
             if scaling.scales_observations:
-                self._sensors.add(self._observations.rows(new.obs))
-            if scaling.scales_values:
-                self._returns.add(new.reward, new.discount, new.span)
-        if scaling.scales_observations:
-            self._fit_observations()
+                self._fit_observations(self._observations.rows(sample.obs))
+            self._look_for_clock(sample)
         if scaling.scales_values:
+            ids = replay.ids_since(self._seen)
+            for part in np.array_split(ids, max(len(ids) // _MOST, 1)):
+                self._read_rewards(replay.get(part))
             self._fit_values(replay)
         pause = min(max(added // 16, _FEWEST), _MOST, added, max(replay.capacity // 2, 1))
         self._seen, self.due = added, added + pause
@@ -56,46 +76,79 @@ class Calibrator:
         return {
             "seen": self._seen,
             "due": self.due,
+            "slack": self._slack,
             "flat": self._scaling.flat,
-            "lengths": sorted(self._lengths)[:2],  # All that matters is whether they differ.
-            "sensors": vars(self._sensors).copy(),
-            "returns": vars(self._returns).copy(),
+            "may_stall": self._may_stall,
+            "lengths": sorted({min(self._lengths), max(self._lengths)} if self._lengths else ()),
+            "rewards": vars(self._rewards).copy(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._seen, self.due, self._scaling.flat = state["seen"], state["due"], state["flat"]
         self.inherit(state)
+        self._seen, self.due, self._slack = state["seen"], state["due"], state["slack"]
 
     def inherit(self, state: dict[str, Any]) -> None:
         """Go on from another run's statistics, over a new buffer."""
-        self._sensors, self._returns = Sensors(**state["sensors"]), Returns(**state["returns"])
+        self._rewards, self._slack = Rewards(**state["rewards"]), _INHERITED_SLACK
+        self._scaling.flat, self._may_stall = state["flat"], state["may_stall"]
         self._lengths.update(state["lengths"])
 
-    def _fit_observations(self) -> None:
-        numeric, sensors = self._observations.numeric, self._sensors
-        self._scaling.centre.copy_(torch.from_numpy(np.where(numeric, sensors.mean, 0)))
-        self._scaling.gain.copy_(torch.from_numpy(np.where(numeric, _gain(sensors.spread), 1)))
+    def _fit_observations(self, rows: np.ndarray) -> None:
+        """The scaling moves only as far as it must, so that a sample's luck does not shake it."""
+        scaling, slack = self._scaling, self._slack
+        centre, spread = sensors.centre_and_spread(rows)
+        old_centre, old_gain = scaling.centre.cpu().numpy(), scaling.gain.cpu().numpy()
+        varies = self._observations.numeric & (spread > np.finfo(np.float32).tiny)
+        gain = 1 / np.where(varies, spread, 1)
+        slacks = np.where(old_gain > 0, slack, 1)
+        leeway = (slacks - 1) * spread
+        gain = old_gain.clip(gain / slacks, gain * slacks)
+        centre = old_centre.clip(centre - leeway, centre + leeway)
+        _assign(scaling.gain, np.where(varies, gain, old_gain))
+        _assign(scaling.centre, np.where(varies, centre, old_centre))
+
+    def _look_for_clock(self, sample: Batch) -> None:
+        going = sample.discount > 0
+        if going.any() and not self._may_stall:
+            rows = (self._observations.rows(obs[going]) for obs in (sample.obs, sample.next_obs))
+            self._may_stall = not sensors.has_clock(*rows)
+
+    def _read_rewards(self, new: Batch) -> None:
+        origin, trusted = new.extras.get(Origin.name, 0.0), new.extras.get("demo")
+        self._rewards.add(new.reward, new.discount, new.span, origin, trusted)
 
     def _fit_values(self, replay: PrioritizedReplayBuffer) -> None:
-        agent, length = self._settings.agent, self._only_length()
-        shift, spread, step_offset = self._returns.fit(with_step_offset=length > 0)
-        if agent.kind == "dqn":
-            spread *= _SPREADS_IN_SUPPORT / SUPPORT
+        agent, scaling, rewards = self._settings.agent, self._scaling, self._rewards
+        longest = math.inf if 0 in self._lengths else max(self._lengths, default=math.inf)
+        bound_to_end = longest <= _LONGEST_UNDISCOUNTED and not self._may_stall
+        scaling.undiscounted.fill_("gamma" in agent.fitted and bound_to_end)
+
+        length = self._only_length()
+        fit = rewards.fit(length > 0 or (not rewards.ends and scaling.gamma < 1), longest)
+        spread = fit.spread
+        if agent.actions == "discrete":
+            if rewards.robust:  # The atoms, and the Huber loss's square part, must hold any error.
+                spread = max(spread, fit.farthest / (_SPREADS_IN_SUPPORT - 1))
+            unit = spread * _SPREADS_IN_SUPPORT / SUPPORT
+        else:
+            unit = spread
+        scaling.flat = unit <= np.finfo(np.float32).tiny
+        gain = 0.0 if scaling.flat else 1 / unit
+
         doubled = replay.added.bit_length() > self._seen.bit_length()
-        if length and (doubled or not self._scaling.value[STEP_OFFSET]):
+        if length and (doubled or scaling.clock[0] != length or not scaling.value[STEP_OFFSET]):
             self._fit_clock(replay, length)
-        self._scaling.value.copy_(torch.tensor([shift, float(_gain(spread)), step_offset]))
-        self._scaling.flat = not spread
+        _assign(scaling.value, [fit.shift, gain, fit.step_offset])
+        _assign(scaling.fence, [rewards.level, *rewards.fence])
+        if agent.bound_values and gain:  # A spread to spare lets errors near a bound cancel.
+            _assign(scaling.bounds, np.add(fit.bounds, [-spread, spread]) * gain)
 
     def _only_length(self) -> int:
-        """The length at which every episode terminates, or 0.
-
-        Only then can a sum be taken off each reward without making an early end look better.
-        """
+        """The length at which every episode terminates, or 0."""
         fixed = len(self._lengths) == 1 and not self._settings.hindsight
         length = min(self._lengths) if fixed else 0
-        # A stage may add endings that the collector has not seen, and so may demonstrations.
-        return length if 0 < self._returns.ends * length <= self._returns.count else 0
+        # A stage may add endings that the collector has not seen.
+        return length if 0 < self._rewards.ends * length <= self._rewards.count else 0
 
     def _fit_clock(self, replay: PrioritizedReplayBuffer, length: int) -> None:
         """Learning does without this. It lets Q-values be told with the step offset put back."""
@@ -106,13 +159,22 @@ class Calibrator:
             count = min(len(replay), period * max(min(len(replay), _MOST) // period, 1))
             batch = replay.get(np.arange(replay.added - count, replay.added))
             obs, next_obs = map(self._observations.rows, (batch.obs, batch.next_obs))
-            going = batch.discount > 0
-            steps = batch.span if gamma == 1 else np.log(batch.discount + ~going) / np.log(gamma)
-            weights = read_clock(obs[going], next_obs[going], steps[going].round())
+            going, steps = batch.discount > 0, batch.span.copy()
+            discounted = going & (batch.discount < 1)
+            steps[discounted] = np.log(batch.discount[discounted]) / np.log(gamma or 1)
+            weights = sensors.read_clock(obs[going], next_obs[going], steps[going].round())
             steps_left -= obs.mean(0, dtype=float) @ weights
-        clock.copy_(torch.tensor([length, steps_left, *weights]))
+        _assign(clock, [length, steps_left, *weights])
 
 
-def _gain(spread: Any) -> np.ndarray:
-    """What has never varied says nothing, and counts for nothing."""
-    return np.divide(1, spread, np.zeros_like(spread), where=spread > np.finfo(np.float32).tiny)
+def _sample(replay: PrioritizedReplayBuffer) -> Batch:
+    """From all over the buffer, oldest first. The steps are uneven, so as to miss no cycle."""
+    ids = replay.ids_since()
+    if len(ids) > sensors.SAMPLE_SIZE:
+        places = np.sort(np.arange(sensors.SAMPLE_SIZE) * _GOLDEN_RATIO % 1)
+        ids = ids[(places * len(ids)).astype(int)]
+    return replay.get(ids)
+
+
+def _assign(buffer: Tensor, values: Any) -> None:
+    buffer.copy_(torch.as_tensor(np.asarray(values, float), dtype=torch.float32))

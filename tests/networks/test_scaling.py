@@ -5,8 +5,8 @@ import torch
 from per_dqn.networks.scaling import Scaling
 
 
-def scaling(value=(0, 1, 0), gamma=0.5):
-    found = Scaling(np.array([True, False]), observations=True, values=True, gamma=gamma)
+def scaling(value=(0, 1, 0), robust=False):
+    found = Scaling(np.array([True, False]), True, True, gamma=0.5, robust=robust)
     found.value.copy_(torch.tensor(value))
     return found
 
@@ -26,3 +26,22 @@ def test_scaled_rewards_add_up_to_the_scaled_return():
     value = rewards @ torch.tensor([1, 0.5, 0.25])
     assert value.item() == pytest.approx(6)
     assert fitted.in_users_units(value.view(1, 1)).item() == pytest.approx(12)
+
+
+def test_the_squash_leaves_usual_readings_alone_and_keeps_the_others_in_order():
+    fitted = scaling(robust=True)
+    fitted.gain[0] = 10
+    readings = torch.tensor([-3e38, -0.2, 0.3, 0.2 + np.e / 10, 55, 56, 1e4])
+    squashed, flags = fitted.observations(torch.stack([readings, readings], 1).float()).T
+    assert squashed[1:4].tolist() == pytest.approx([-2, 3, 4])
+    assert (squashed.diff() > 0).all()
+    assert squashed.abs().max() < 25
+    assert flags.equal(readings.float())
+
+
+def test_a_reward_is_counted_from_its_origin_and_cut_at_the_fence():
+    fitted = scaling((0, 2, 1e9))
+    fitted.fence.copy_(torch.tensor([1e9, -5, 5]))
+    rewards, origins = torch.tensor([[0.25, 1e4, -128], [1e9, 1e9, 1e9 + 64]])
+    scaled = fitted.rewards(rewards, torch.ones(3), torch.tensor([1, 1, 2.0]), origins)
+    assert scaled.tolist() == [0.5, 10, 0]

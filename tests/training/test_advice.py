@@ -20,21 +20,25 @@ def told(returns, evaluations, value=1.0, threshold=None, job="", lengths=100 + 
     }
     text = advice(settings_for(f"steps=10000 {job}"), curves, threshold)
     if text:  # Whatever it suggests can be typed.
-        settings_for(" ".join([job, *re.findall(r"[a-z_.]+=[\d.e-]*\d", text)]))
+        settings_for(" ".join([job, *re.findall(r"[a-z_.]+=[\w.-]*\w", text)]))
     return text
 
 
 @pytest.mark.parametrize(
     ("run", "expected"),
     [
-        ((0 * ENDS, [0]), "never saw a reward.*epsilon_fraction"),
-        ((0 * ENDS[:2], [0], 0, None, "env=Pendulum-v1"), "never saw a reward.*learning_starts"),
-        ((0 * ENDS - 200, [-200]), "every episode returned -200.*epsilon_fraction"),
-        ((NOISE, [0], 1e6, None, "agent.lr=3e-3"), r"diverged, to 1e\+06. Try agent.lr=0.001"),
-        ((ENDS / 100 + NOISE, [50, 100]), "still improving. Try steps=30000"),
-        ((LEARNED, [50, 10]), "fell from 50.*agent.lr"),
-        ((NOISE, [0.5, 0.2]), "no better than at the start.*frame_stack"),
-        ((LEARNED, [50, 50], 1, 60), "below 60"),
+        ((0 * ENDS, [0]), "returned 0.*explore=deep"),
+        ((0 * ENDS, [0], 0, None, "explore=deep"), "returned 0.*steps=30000"),
+        ((0 * ENDS[:2], [0], 0, None, "env=Pendulum-v1"), "returned 0.*learning_starts"),
+        ((0 * ENDS - 200, [-200]), "returned -200.*explore=deep"),
+        ((NOISE, [0], 1e6, None, "agent.lr=3e-3"), r"diverged, to 1e\+06.*agent.lr=0.001"),
+        ((ENDS / 100 + NOISE, [50, 100]), "still improving.*steps=30000"),
+        ((LEARNED, [50, 10]), "fell from 50 to 10.*agent.lr"),
+        ((NOISE - ENDS / 1e4, [-1]), "has not learned.*memory=true"),
+        ((NOISE, [0], 1, None, "env=Pendulum-v1"), "frame_stack=4"),
+        ((LEARNED, [50, 50], 1, 60), "below the 60.*memory=true"),
+        ((LEARNED, [52, 50]), "plateau"),
+        ((LEARNED + 1e6, [1e6 + 50], 1e6), "plateau"),
     ],
 )
 def test_each_cause_is_named_with_a_key_to_try(run, expected):
@@ -44,8 +48,6 @@ def test_each_cause_is_named_with_a_key_to_try(run, expected):
 @pytest.mark.parametrize(
     "run",
     [
-        (LEARNED, [52, 50]),
-        (LEARNED + 1e6, [1e6 + 50], 1e6),
         (ENDS / 100 + NOISE, [100], 1, 90),  # Still improving, but solved.
         (NOISE, [20]),  # Exploring moves hide what the greedy policy can do.
         (0 * ENDS, [1]),
@@ -53,12 +55,28 @@ def test_each_cause_is_named_with_a_key_to_try(run, expected):
         (NOISE[:0], [0]),
     ],
 )
-def test_nothing_is_said_of_a_good_run_or_on_too_little_evidence(run):
+def test_nothing_is_said_of_a_solved_run_or_on_too_little_evidence(run):
     assert told(*run) is None
 
 
+@pytest.mark.parametrize("job", ["memory=true", "env=Pendulum-v1 preprocess.frame_stack=2"])
+def test_what_is_set_already_is_not_suggested(job):
+    assert "whole state" not in told(NOISE, [0], job=job)
+
+
+def test_a_rise_that_luck_could_explain_is_still_told_as_a_rise():
+    noise = 60 * np.resize([1, -1, 0, 1, -1], 100)
+    text = told(np.where(ENDS > 500, -16, -50) + noise, [-16])
+    assert "from -50 at the start to -16" in text
+    assert "not learned" not in text
+
+
+def test_a_run_that_an_evaluation_saw_rewarded_is_not_sent_exploring():
+    assert "explore" not in told(0 * ENDS, [1, 0])
+
+
 def test_a_run_says_it_at_its_end_and_again_when_asked_to_resume(cli):
-    short = "env=MountainCar-v0 +env_kwargs.max_episode_steps=120 eval.max_steps=120 steps=1300"
-    job = *TINY.split(), *short.split(), "agent.epsilon_end=0", "run_dir=run"
+    short = "env=MountainCar-v0 +env_kwargs.max_episode_steps=111 eval.max_steps=111 steps=1110"
+    job = *TINY.split(), *short.split(), "train.every=200", "run_dir=run"
     for arguments in job, ["resume=run"]:
-        assert "has not learned: every episode returned -120" in cli(*arguments)[1]
+        assert "Every episode returned -111" in cli(*arguments)[1]

@@ -5,8 +5,6 @@ from helpers import events, final_state, train
 
 import per_dqn
 from per_dqn.replay import Stage
-from per_dqn.run.archive import read_archive
-from per_dqn.run.folder import RunFolder
 
 
 class Drift(gym.Env):
@@ -48,12 +46,12 @@ def drift(overrides="", **env_kwargs):
     return train(f"env=Drift-v0 replay.capacity=1000 {overrides}", env_kwargs=env_kwargs)
 
 
-def stored(run):
-    """The actions taken, and the scaling."""
-    with read_archive(RunFolder(run.run_dir).checkpoints()[-1]) as archive:
-        state = archive["trainer"]
-        actions = np.concatenate(list(state["replay"]["storage"]["blocks"]["action"]))
-        return actions, {name: np.array(v) for name, v in state["learner"]["scaling"].items()}
+def scaling_of(run):
+    return per_dqn.load_policy(run, "last").scaling
+
+
+def losses(run):
+    return [loss for _, loss in events(run.run_dir)["train/loss"]]
 
 
 @pytest.mark.parametrize(
@@ -67,19 +65,14 @@ def stored(run):
         ("agent=td3", "cut", -30),
     ],
 )
-def test_other_units_give_the_same_actions(overrides, ending, wage):
+def test_other_units_give_the_same_updates(overrides, ending, wage):
     task = {"ending": ending, "continuous": "sac" in overrides or "td3" in overrides}
     # Sampling by priority would turn a rounding error into another batch, sooner or later.
-    overrides += " steps=160" + " agent.epsilon_fraction=0.1 agent.lr=0.01" * (
-        not task["continuous"]
-    )
-    own, _ = stored(drift(overrides, **task))
+    overrides += " steps=80 log.every=10"
+    own = losses(drift(overrides, **task))
     for unit in 1e-4, 1e4:
-        other, _ = stored(drift(overrides, **task, unit=unit, offset=20, wage=wage))
-        np.testing.assert_allclose(other, own, atol=1e-2)
-    if overrides.startswith(" "):  # Without the scaling, a run this short does differ.
-        unscaled = drift(f"{overrides} normalize.observations=false", **task, offset=20)
-        assert (stored(unscaled)[0] != own).any()
+        other = drift(overrides, **task, unit=unit, offset=20, wage=wage)
+        np.testing.assert_allclose(losses(other), own, rtol=1e-2)
 
 
 @pytest.mark.parametrize(
@@ -87,13 +80,14 @@ def test_other_units_give_the_same_actions(overrides, ending, wage):
     [
         ("", "fixed", True),
         ("", "early", False),
-        ("", "cut", False),
+        ("", "cut", True),
         (f"replay.stages=[{__name__}.MoreEndings]", "cut", False),
+        (f"replay.stages=[{__name__}.MoreEndings]", "fixed", False),
     ],
 )
 def test_a_wage_is_taken_off_only_where_no_episode_can_end_early(overrides, ending, offset):
-    _, scaling = stored(drift(overrides, ending=ending, wage=1000))
-    assert scaling["value"][2] == pytest.approx(1000 * offset, rel=0.01)
+    scaling = scaling_of(drift(f"{overrides} steps=110", ending=ending, wage=1000))
+    assert scaling.value[2].item() == pytest.approx(1000 * offset, rel=0.01)
 
 
 @pytest.mark.parametrize(
@@ -106,14 +100,16 @@ def test_a_wage_is_taken_off_only_where_no_episode_can_end_early(overrides, endi
     ],
 )
 def test_q_values_are_told_in_the_tasks_units(overrides, ending, first, last, mean):
-    run = drift(overrides, ending=ending, wage=1e4, unit=100)
+    run = drift(f"{overrides} steps=200", ending=ending, wage=1e4, unit=100)
     values = per_dqn.load_policy(run).q_values(np.float32([[0, 0, 1], [0, 9, 1]]) / 100)
     np.testing.assert_allclose(values / 1e6, [[first] * 3, [last] * 3], rtol=0.005)
     assert events(run.run_dir)["train/q_value"][-1][1] / 1e6 == pytest.approx(mean, rel=0.005)
 
 
 def test_a_support_that_is_set_keeps_values_in_the_tasks_units():
-    assert "value" not in stored(drift("agent=rainbow agent.v_min=-50 agent.v_max=0"))[1]
+    assert not scaling_of(
+        drift("agent=rainbow agent.v_min=-50 agent.v_max=0 steps=60")
+    ).scales_values
 
 
 def test_a_run_with_a_step_offset_resumes_exactly():

@@ -1,0 +1,141 @@
+"""What all the transitions so far say of the rewards. Each estimate moves with their unit."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from per_dqn.training.sensors import FENCE, ROUNDING
+
+# The columns of a row. Its excess is its reward less the usual level, and its leak 1 - discount.
+_EXCESS, _LEAK, _SPAN, _ONE = range(4)
+_STRETCH_ROWS = 250
+# A reward recurs once this many stretches of time have reached it. One event can touch two.
+_RECURS = 3
+_LONGEST_HORIZON = 1000  # In transitions, for returns that are neither discounted nor ended.
+
+
+class Fit(NamedTuple):
+    """A transition's error is `reward - step_offset * span - shift * (1 - discount)`."""
+
+    shift: float
+    step_offset: float
+    spread: float  # Of a discounted sum of such errors, were they independent.
+    farthest: float  # The largest error.
+    bounds: tuple[float, float]  # Of any such sum.
+
+
+def _no_rows() -> np.ndarray:
+    return np.zeros((0, 4))
+
+
+@dataclass
+class Rewards:
+    """Sums over the transitions. Those whose reward has yet to recur are kept apart, whole."""
+
+    robust: bool = True  # Without it, every reward counts in full.
+    level: float = 0.0  # The usual reward of a step.
+    sums: np.ndarray = field(default_factory=lambda: np.zeros((4, 4)))  # Of columns' products.
+    extremes: np.ndarray = field(default_factory=_no_rows)  # Of the rows in those sums.
+    doubtful: np.ndarray = field(default_factory=_no_rows)
+    records: np.ndarray = field(default_factory=lambda: np.zeros((0, 2)))  # Lows and highs.
+    ends: int = 0  # Terminal states.
+
+    def add(
+        self,
+        reward: np.ndarray,
+        discount: np.ndarray,
+        span: np.ndarray,
+        origin: np.ndarray | float = 0.0,
+        trusted: np.ndarray | None = None,
+    ) -> None:
+        """`reward` is counted from `origin * span`. Rows that are `trusted` need not recur."""
+        reward, discount, span = (column.astype(float) for column in (reward, discount, span))
+        if self.robust and not self.count:
+            self.level = float(np.float32(np.sort(reward / span + origin)[len(span) // 2]))
+        rest = (np.asarray(origin, float) - self.level) * span
+        excess = reward + rest
+        excess[np.abs(excess) <= ROUNDING * np.abs(rest)] = 0
+        self.ends += int(np.count_nonzero((discount == 0) & (span == 1)))
+        self._note_records(excess, trusted)
+
+        new = np.stack([excess, 1 - discount, span, np.ones(len(span))], 1)
+        rows, (low, high) = np.concatenate([self.doubtful, new]), self._recurring
+        settled = (low <= rows[:, _EXCESS]) & (rows[:, _EXCESS] <= high)
+        self.sums = self.sums + rows[settled].T @ rows[settled]
+        self.extremes = _extremes(np.concatenate([self.extremes, rows[settled]]))
+        self.doubtful = rows[~settled]
+
+    @property
+    def count(self) -> int:
+        return int(self.sums[_ONE, _ONE]) + len(self.doubtful)
+
+    @property
+    def fence(self) -> tuple[float, float]:
+        """The least and the most excess that a transition counts for."""
+        low, high = self._recurring
+        # Where nothing but 0 has recurred, a reward is all that there is to learn from.
+        reach = FENCE * (high - low or abs(self.level)) or math.inf
+        return low - reach, high + reach
+
+    def fit(self, steps_are_fixed: bool, longest: float = math.inf) -> Fit:
+        """`steps_are_fixed` says that no policy changes how often an offset is paid.
+
+        The shift is the one value for all states whose errors average 0.
+        `longest` is the most steps that an episode can take.
+        """
+        fenced = self.doubtful.copy()
+        fenced[:, _EXCESS] = fenced[:, _EXCESS].clip(*self.fence)
+        means = (self.sums + fenced.T @ fenced) / self.count
+        step_offset = self.level if steps_are_fixed else 0.0
+        if steps_are_fixed and self.ends:
+            terms = slice(_LEAK, _ONE)
+            more = np.linalg.lstsq(means[terms, terms], means[_EXCESS, terms], rcond=1e-10)[0][1]
+            step_offset = float(np.float32(step_offset + more))
+        error = np.array([1, 0, self.level - step_offset, 0])
+        leak = means[_ONE, _LEAK]
+        shift = float(error @ means[_ONE] / leak) if leak else 0.0
+        error[_LEAK] = -shift
+        variance = error @ means @ error
+        if variance <= ROUNDING**2 * (shift**2 + means[_EXCESS, _EXCESS]):
+            return Fit(shift, step_offset, 0.0, 0.0, (0.0, 0.0))
+        fading = max(2 * leak - means[_LEAK, _LEAK], 1 / _LONGEST_HORIZON)  # Of 1 - discount^2.
+        rows = np.concatenate([self.extremes, fenced])
+        errors = rows @ error
+        bounds = -_most(-errors, rows, longest), _most(errors, rows, longest)
+        return Fit(shift, step_offset, (variance / fading) ** 0.5, np.abs(errors).max(), bounds)
+
+    @property
+    def _recurring(self) -> tuple[float, float]:
+        if not self.robust:
+            return -math.inf, math.inf
+        low, high = self.records[-1].tolist()
+        return min(low, 0.0), max(high, 0.0)
+
+    def _note_records(self, excess: np.ndarray, trusted: np.ndarray | None) -> None:
+        count = min(max(len(excess) // _STRETCH_ROWS, _RECURS + 1), len(excess))
+        stretches = np.array_split(excess, count)
+        if trusted is not None and trusted.any():
+            stretches += [excess[trusted]] * _RECURS
+        ranges = [(stretch.min(), stretch.max()) for stretch in stretches]
+        lows, highs = np.sort(np.concatenate([self.records, ranges]), 0).T
+        self.records = np.stack([lows[:_RECURS], highs[::-1][:_RECURS]], 1)
+
+
+def _extremes(rows: np.ndarray) -> np.ndarray:
+    """The few rows that can hold the largest errors, in all and for each step, whatever the fit."""
+    kept = [_no_rows()]
+    for kind in rows[rows[:, _LEAK] == 1], rows[rows[:, _LEAK] < 1]:
+        if len(kind):
+            sizes = np.stack([kind[:, _EXCESS], kind[:, _EXCESS] / kind[:, _SPAN]], 1)
+            kept += [kind[sizes.argmin(0)], kind[sizes.argmax(0)]]
+    return np.concatenate(kept)
+
+
+def _most(errors: np.ndarray, rows: np.ndarray, longest: float) -> float:
+    """A discounted transition can repeat for ever, and any other until the episode ends."""
+    leaks = rows[:, _LEAK] > 0
+    most = max(errors[leaks] / rows[leaks, _LEAK], default=math.inf)
+    pace = max(errors[~leaks] / rows[~leaks, _SPAN], default=0.0)
+    return float(most + pace * longest if pace > 0 else most)
