@@ -24,7 +24,7 @@ from per_dqn.config.settings import AgentSettings
 from per_dqn.envs.task import Task
 from per_dqn.errors import NonFiniteError, SettingsError
 from per_dqn.networks.greedy import Greedy
-from per_dqn.networks.layers import has_modes, set_noise
+from per_dqn.networks.layers import set_noise
 from per_dqn.replay import Batch, Field
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -61,7 +61,7 @@ class Learner(abc.ABC):
         self.latest_report = math.nan, math.nan  # The last update's loss and mean value.
         self._unpack = architecture.unpacker(task.observations)
         self._bfloat16 = settings.train.precision == "bfloat16"
-        self._mode_matters: list[nn.Module] = []
+        self._trained: list[nn.Module] = []
         self.policy = self.add_network("policy", self.build_policy(settings, task))
 
     @classmethod
@@ -156,7 +156,7 @@ class Learner(abc.ABC):
         self.networks[name] = network.to(self.device).eval()
         shared = self.settings
         self.optimizers[name] = Adam(network.parameters(), shared.adam_eps, shared.max_grad_norm)
-        self._mode_matters += filter(has_modes, network.modules())
+        self._trained += network.modules()
         return network
 
     def add_target(self, name: str, network: Module, delay: int = 1) -> Module:
@@ -184,13 +184,13 @@ class Learner(abc.ABC):
 
     @contextlib.contextmanager
     def in_training_mode(self) -> Iterator[None]:
-        for module in self._mode_matters:
-            module.training = True
+        for module in self._trained:
+            vars(module)["training"] = True  # A module's own `setattr` is slow.
         try:
             yield
         finally:
-            for module in self._mode_matters:
-                module.training = False
+            for module in self._trained:
+                vars(module)["training"] = False
 
     @contextlib.contextmanager
     def without_noise(self) -> Iterator[None]:

@@ -8,6 +8,7 @@
 | `reduce` | the sum, maximum or minimum over the last axes; a matrix product is one of these |
 | `assemble` | pieces written or added into windows: joins and padding, and the adjoint of `view` |
 | `pick`, `put` | reading and writing at computed indices |
+| `scan` | a linear recurrence along the first axis: see `networks/scan.py` |
 | `store` | a write to memory that outlives the call |
 """
 

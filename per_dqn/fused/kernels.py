@@ -73,6 +73,7 @@ class Kernel(NamedTuple):
     | `sparse` | the same, one row at a time, skipping the terms where that row's factor is zero |
     | `transpose` | the last axis to read, and the one before it to write |
     | `dot` | the last reduced axis |
+    | `scan` | the last axis, while each step of the first reads what the one before wrote |
     | `serial` | none |
     """
 

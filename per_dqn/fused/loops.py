@@ -47,7 +47,7 @@ class Loops(Expressions):
         kernel, rows, columns = self._kernel, self._last - 1, self._last
         if kernel.style in ("dot", "serial"):
             return {columns: 1}
-        if kernel.style == "loop":
+        if kernel.style in ("loop", "scan"):
             return {columns: LANES * (_CHAINS if self._reduction else 1)}
         if kernel.style == "sparse":
             return {columns: LANES * _STRIP, rows: 1}

@@ -8,7 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from per_dqn.fused.graph import INT, Node, Shape, Window, dense
+from per_dqn.fused.graph import FLOAT, INT, Node, Shape, Window, dense
 from per_dqn.fused.kernels import Expr, Kernel
 from per_dqn.fused.schedule import Schedule, allocate
 
@@ -79,18 +79,16 @@ class _Lowering:
         windows, adds = node.attr
         pieces = [(window, self._values[x]) for window, x in zip(windows, node.args, strict=True)]
         leader, value = max(pieces, key=lambda p: (p[1].op != "const", math.prod(p[0].shape)))
-        axis, axes = self.schedule.best_axis(leader.shape, value), range(len(node.shape))
-        # The axis that suits the largest piece comes last, if the windows allow that.
-        for last in [
-            *(
-                each
-                for each in axes
-                if axis is not None and _is_along(leader, axis, node.shape, each)
-            ),
-            None,
-        ]:
-            order = sorted(axes, key=lambda each: each == last)
-            whole = allocate(node.shape, node.dtype, order, padded=False)
+        # The layout follows the largest piece's, if the windows allow that.
+        whole_axes = {stride: axis for axis, stride in enumerate(dense(node.shape))}
+        order = self.schedule.best_order(leader.shape, value)
+        inner = [whole_axes.get(leader.strides[axis], -1) for axis in order]
+        axes = range(len(node.shape))
+        for layout in (
+            sorted(axes, key=lambda axis: inner.index(axis) if axis in inner else -1),
+            axes,
+        ):
+            whole = allocate(node.shape, node.dtype, layout, padded=False)
             places = [_through(window, node.shape, whole) for window in windows]
             if all(places):
                 break
@@ -137,6 +135,38 @@ class _Lowering:
         args = (computed,) if computed.args else ()
         return source._replace(args=args, strides=tuple(strides), offset=offset)
 
+    def _scan(self, node: Node) -> Expr:
+        (links, terms), shape, adjoint = node.args, node.shape, node.attr
+        order = self.schedule.best_order(shape, self._values[terms])
+        others = [axis for axis in order if axis not in (0, len(shape) - 2)]
+        last = others[-1:]  # Neither time nor the parts can fill the lanes.
+        order = [axis for axis in range(len(shape)) if axis not in order] + order
+        order = [axis for axis in order if axis not in last] + last
+        states, factors = self.schedule.copy(shape, self._values[terms], order), self._plain(links)
+        if any(abs(leaf.strides[axis]) > 1 for leaf in factors.leaves() for axis in last):
+            factors = self.schedule.copy(links.shape, factors, order)
+
+        def at(value: Expr, step: int, part: int) -> Expr:
+            def change(leaf: Expr) -> Expr:
+                offset = leaf.offset + step * leaf.strides[0] + part * leaf.strides[-2]
+                strides = leaf.strides[0] * (-1 if adjoint else 1), *leaf.strides[1:]
+                return leaf._replace(offset=offset, strides=strides)
+
+            return value.with_leaves(change)
+
+        link = shape[0] - 2 if adjoint else 0
+        before, stores = link + adjoint, []
+        for part in range(shape[-2]):
+            place = value = at(states, link + (not adjoint), part)
+            for other in range(shape[-2]):
+                pair = at(factors, link, part ^ other), at(states, before, other)
+                op = "subtract" if part != other and bool(part) == adjoint else "add"
+                value = Expr(op, FLOAT, (value, Expr("multiply", FLOAT, pair)))
+            stores.append((place, value))
+        kernel = Kernel("scan", links.shape, 0, tuple(stores))
+        self.schedule.kernels.append(kernel.arranged([[0], *([[n] for n in others] or [[]])], 0))
+        return states
+
     def _store(self, node: Node) -> Expr:
         (x,), place, values = node.args, self._input(node), self._values
         for other in list(values):  # What is still to be made of the old contents is made now.
@@ -152,10 +182,6 @@ def _is_work(value: Expr) -> bool:
     """Narrowing an index is none: it makes comparing it cheaper."""
     inner = value.args[0] if value[:2] == ("cast", "int32") else value
     return bool(inner.args)
-
-
-def _is_along(window: Window, axis: int, shape: Shape, candidate: int) -> bool:
-    return window.strides[axis] == dense(shape)[candidate] != 0
 
 
 def _through(window: Window, shape: Shape, value: Expr) -> Expr | None:
@@ -177,7 +203,7 @@ def _wishes(nodes: Sequence[Node]) -> dict[Node, int]:
     for node in reversed(nodes):
         if node.op == "store" and 1 in dense(node.shape):
             wishes[node] = dense(node.shape).index(1)
-        if node not in wishes or node.op in ("reduce", "assemble", "pick", "put"):
+        if node not in wishes or node.op in ("reduce", "assemble", "pick", "put", "scan"):
             continue
         for arg in node.args:
             if node.op != "view":

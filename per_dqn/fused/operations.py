@@ -250,6 +250,11 @@ def _cumsum(x: Node, dim: int) -> Node:
     return total(where(at_most(iota(shape, -1), iota(shape, dim)), terms, 0), -1)
 
 
+@operation()
+def _scan(links: Node, terms: Node, adjoint: bool) -> Node:
+    return Node("scan", terms.shape, FLOAT, (links, terms), adjoint) if links.size else terms
+
+
 def _along(index: Node, dim: int) -> list[Node]:
     axes = range(len(index.shape))
     return [index if axis == axes[dim] else iota(index.shape, axis) for axis in axes]

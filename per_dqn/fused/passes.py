@@ -62,6 +62,7 @@ def coalesce(kernel: Kernel) -> Kernel:
     """Neighbouring loops become one where memory allows it."""
     leaves, runs = kernel.leaves(), [[0]]
     fixed = [kernel.kept] + [kernel.kept - 1] * (kernel.style in ("tile", "sparse", "transpose"))
+    fixed += [1] * (kernel.style == "scan")
     for axis in range(1, len(kernel.shape)):
         if axis not in fixed and follows(kernel.shape, leaves, axis - 1, axis):
             runs[-1].append(axis)

@@ -64,9 +64,10 @@ class Schedule:
         self.kernels.append(nest.arrange(kernel, plan))
         return place
 
-    def best_axis(self, shape: Shape, value: Expr) -> int | None:
+    def best_order(self, shape: Shape, value: Expr) -> list[int]:
+        """The layout that the value would get, without the axes of size 1."""
         nest = _Nest(shape, value, None, 0)
-        return next(reversed(nest.layout(nest.best_plan())), None)
+        return nest.layout(nest.best_plan())
 
     def copy(self, shape: Shape, value: Expr, order: Iterable[int], padded: bool = True) -> Expr:
         place = allocate(shape, value.dtype, order, padded)
@@ -116,7 +117,12 @@ class _Nest:
 
     def layout(self, plan: _Plan) -> list[int]:
         last = plan.lanes if plan.style != "dot" else [self.wish] * bool(self.kept)
-        return [axis for axis in self.kept if axis not in last] + last
+        outer = [axis for axis in self.kept if axis not in last]
+        # An operand of the same size sets the order of the rest, so that reshapes stay free.
+        for leaf in [] if self.reduction else self.operands[::-1]:
+            if self._elements(leaf) == self.outputs:
+                outer.sort(key=lambda axis, leaf=leaf: -abs(leaf.strides[axis]))
+        return outer + last
 
     def copies(self, plan: _Plan) -> Iterator[tuple[Expr, list[int]]]:
         """The operands that are rearranged first, each with its new order."""

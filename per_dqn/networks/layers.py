@@ -6,17 +6,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_WITHOUT_MODES = {
-    nn.Sequential,
-    nn.ModuleList,
-    nn.Flatten,
-    nn.Linear,
-    nn.Conv2d,
-    nn.LayerNorm,
-    nn.ReLU,
-    nn.SiLU,
-}
-
 
 class ToFloat(nn.Module):
     """Turns stored bytes into the network's input, on the network's device."""
@@ -61,11 +50,6 @@ def set_noise(network: nn.Module, noisy: bool) -> None:
     for module in network.modules():
         if isinstance(module, NoisyLinear):
             module.noisy = noisy
-
-
-def has_modes(module: nn.Module) -> bool:
-    """Whether it may read `training`. Switching modes costs time, so the others are left alone."""
-    return type(module) not in _WITHOUT_MODES and not type(module).__module__.startswith("per_dqn.")
 
 
 class Dueling(nn.Module):
