@@ -34,7 +34,7 @@ class Centred(gym.ObservationWrapper):
         return obs - self.a / self.b
 
 
-class ByLargest(gym.RewardWrapper):
+class ByMean(gym.RewardWrapper):
     def __init__(self, env):
         super().__init__(env)
         self.seen = []
@@ -42,6 +42,38 @@ class ByLargest(gym.RewardWrapper):
     def reward(self, reward):
         self.seen.append(abs(reward))
         return reward / np.mean(self.seen)
+
+
+class Moments:
+    def __init__(self):
+        self.total, self.steps = 1.0, 1
+
+    def scaled(self, value):
+        self.total, self.steps = self.total + value**2, self.steps + 1
+        return value / np.sqrt(self.total / self.steps)
+
+
+class Rescaled(gym.Wrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.moments = Moments()
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        return obs, self.moments.scaled(reward), *rest
+
+
+SENT = []
+
+
+class Relaying(gym.Wrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.gain = 2.0
+
+    def step(self, action):
+        SENT.append(self.gain * action)
+        return super().step(action)
 
 
 class Jittered(gym.ObservationWrapper):
@@ -63,7 +95,7 @@ def frozen(env):
 
 
 @pytest.mark.parametrize(
-    "wrapper", [wrappers.NormalizeObservation, wrappers.NormalizeReward, Centred, ByLargest]
+    "wrapper", [wrappers.NormalizeObservation, wrappers.NormalizeReward, Centred, ByMean, Rescaled]
 )
 def test_statistics_that_the_policy_would_lack_are_refused(wrapper):
     env = Plain()
@@ -77,6 +109,7 @@ def test_statistics_that_the_policy_would_lack_are_refused(wrapper):
     [
         frozen,
         Jittered,
+        Relaying,
         lambda env: Centred(env, forgets=True),
         lambda env: wrappers.TransformReward(env, lambda reward: 2 * reward),
         lambda env: wrappers.DelayObservation(env, 3),
@@ -86,7 +119,7 @@ def test_statistics_that_the_policy_would_lack_are_refused(wrapper):
 def test_wrappers_that_remember_nothing_of_earlier_episodes_pass(wrapper):
     env = wrapper(wrappers.TimeLimit(Plain(), 50))
     check_wrappers(env)
-    assert getattr(env, "count", 0) == 0
+    assert getattr(env, "count", 0) == len(SENT) == 0
 
 
 def test_only_a_new_run_is_refused(monkeypatch):
