@@ -199,18 +199,3 @@ def _missing_libraries_named(spec: EnvSpec) -> Iterator[None]:
         if "pygame" in str(error):
             raise missing_extra("video", f"env={spec.id}") from error
         raise SettingsError(f"env={spec.id} can't be made: {error}") from error
-
-
-# Until their callers have moved.
-class Recipe(EnvFactory):
-    @classmethod
-    def of(cls, settings, given=None):
-        if given and given.env:
-            settings = settings.model_copy(update={"env_factory": literals.named(given.env)})
-        if given and given.wrappers:
-            entries = [
-                entry.model_copy(update={"target": literals.named(own)}) if callable(own) else entry
-                for entry, own in zip(settings.wrappers, given.wrappers, strict=True)
-            ]
-            settings = settings.model_copy(update={"wrappers": entries})
-        return EnvFactory.of(settings)

@@ -21,7 +21,6 @@ from per_dqn.envs.wrappers import check_wrappers, time_limit
 from per_dqn.errors import EnvError, SettingsError
 from per_dqn.experiment import footprint, hardware, parts
 from per_dqn.experiment.backend import choose_backend
-from per_dqn.experiment.parts import build_learner
 from per_dqn.guest import generators
 from per_dqn.guest.modes import own_torch
 from per_dqn.guest.state import restored
@@ -144,7 +143,7 @@ def _learner(settings: Settings, task: Task, device: torch.device) -> tuple[Lear
     allowed = settings.threads or torch.get_num_threads()
     threads = hardware.torch_threads(settings, task.observations)
     with own_torch(threads):
-        learner = build_learner(settings, task, device)
+        learner = parts.build_learner(settings, task, device)
         learner.threads = threads
         return learner, choose_backend(settings, learner, allowed)
 
@@ -164,7 +163,7 @@ def _collector(
     for index, env in enumerate(envs):
         stage, window = parts.build_stages(settings, learner.task, sink, fields)
         if settings.hindsight:
-            judge = goals.Goals(env, settings.preprocess.clip_rewards, console.warn)
+            judge = goals.Goals(env, settings.preprocess.clip_rewards)
             seed = Stream.HINDSIGHT.seed(settings, *key, index)
             stage = Hindsight(stage, window, judge, settings.hindsight, seed)
         stages.append(stage)

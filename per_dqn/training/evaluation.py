@@ -71,8 +71,3 @@ def _play_to(limit: int, env: Episodes, act: Act, watch: Watch, number: int) -> 
 
 def _so_far(env: Episodes) -> EvaluationEpisode:
     return EvaluationEpisode(env.score, env.length, env.info, cut=not env.over)
-
-
-# Until their callers have moved.
-def step_limit(env, max_steps):
-    return max_steps
