@@ -82,7 +82,7 @@ def build(
         device = hardware.pick_device(settings, task.observations)
         stack.enter_context(generators.seeded(Stream.TORCH.integers(settings, 1)[0], device))
         replay = build_replay(settings, task)
-        learner, reason = _learner(settings, task, device)
+        learner, reason = _learner(settings, task, device, console)
         if make_source:
             source = make_source(settings, learner, replay)
         else:
@@ -103,7 +103,7 @@ def build_actor(
         generators.seeded(Stream.TORCH.integers(settings, 1, *key)[0]),
     ):
         envs = _training_envs(settings, instances, stored_task, console, key)
-        learner, _ = _learner(settings, envs[0].task, torch.device("cpu"))
+        learner, _ = _learner(settings, envs[0].task, torch.device("cpu"), console)
         collect = functools.partial(_collector, settings, learner, instances, envs, console)
         yield learner, functools.partial(collect, key=key)
 
@@ -136,7 +136,9 @@ def _begin(env: gym.Env, task: Task | ChooseTask, seed: Any, console: Console) -
         raise EnvError(f"stopped at step 0: {error}") from error.__cause__
 
 
-def _learner(settings: Settings, task: Task, device: torch.device) -> tuple[Learner, str]:
+def _learner(
+    settings: Settings, task: Task, device: torch.device, console: Console
+) -> tuple[Learner, str]:
     """The agent, and why it has its backend."""
     if settings.train.compile and device.type == "cpu":
         hardware.check_compiler()
@@ -145,7 +147,7 @@ def _learner(settings: Settings, task: Task, device: torch.device) -> tuple[Lear
     with own_torch(threads):
         learner = parts.build_learner(settings, task, device)
         learner.threads = threads
-        return learner, choose_backend(settings, learner, allowed)
+        return learner, choose_backend(settings, learner, allowed, console.warn)
 
 
 def _collector(
@@ -161,7 +163,7 @@ def _collector(
     explorer = learner.build_explorer(settings, Stream.EXPLORATION.seed(settings, *key), epsilon)
     fields, stages = parts.build_fields(settings, learner.task), []
     for index, env in enumerate(envs):
-        stage, window = parts.build_stages(settings, learner.task, sink, fields)
+        stage, window = parts.build_stages(settings, learner, sink, fields)
         if settings.hindsight:
             judge = goals.Goals(env, settings.preprocess.clip_rewards)
             seed = Stream.HINDSIGHT.seed(settings, *key, index)

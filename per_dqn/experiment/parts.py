@@ -12,13 +12,8 @@ from per_dqn.envs.episodes import Episodes
 from per_dqn.envs.observations import VectorObservations
 from per_dqn.envs.task import Task
 from per_dqn.errors import SettingsError
-from per_dqn.replay import (
-    Batch,
-    Field,
-    Scheme,
-    Stage,
-)
-from per_dqn.replay.fields import Demo, Mask, NextMask, Provenance
+from per_dqn.replay import Batch, Field, Scheme, Stage
+from per_dqn.replay.fields import Demo, Provenance
 from per_dqn.replay.n_step import NStepWindow, Sink
 from per_dqn.replay.schemes import fields_of
 from per_dqn.training import calibration
@@ -40,9 +35,7 @@ def build_learner(settings: Settings, task: Task, device: torch.device) -> Learn
 
 def build_fields(settings: Settings, task: Task, recorded: bool = False) -> list[Field]:
     """Everything that a transition holds beyond the usual five."""
-    fields = [*calibration.fields(settings), *[NextMask(task.actions.size)] * task.masked]
-    if task.masked and (settings.agent.rule == "munchausen" or settings.demos):
-        fields.append(Mask(task.actions.size))
+    fields = [*calibration.fields(settings), *agent_class(settings).fields(settings, task)]
     if settings.demos:
         fields.append(Demo(recorded))
     if settings.replay.provenance:
@@ -58,13 +51,13 @@ def build_fields(settings: Settings, task: Task, recorded: bool = False) -> list
 
 
 def build_stages(
-    settings: Settings, task: Task, sink: Sink, fields: Sequence[Field]
+    settings: Settings, learner: Learner, sink: Sink, fields: Sequence[Field]
 ) -> tuple[Stage, NStepWindow]:
     """The first of one environment's stages, and the last."""
     stage: Stage
-    stage = window = NStepWindow(settings.agent.n_step, settings.agent.gamma, sink, fields)
+    stage = window = calibration.window(settings, learner.scaling, sink, fields)
     for entry in reversed(settings.replay.stages):
-        stage = targets.constructor("replay.stages", entry, Stage, {"task": task})(stage)
+        stage = targets.constructor("replay.stages", entry, Stage, {"task": learner.task})(stage)
     return stage, window
 
 

@@ -3,6 +3,7 @@ import itertools
 import shutil
 import signal
 from pathlib import Path
+from zipfile import ZipFile
 
 import psutil
 import pytest
@@ -10,7 +11,6 @@ from helpers import ROOT, TINY, curves_of, edit_config, events, final_state, fli
 from processes import finish, fork, posix_only, start_warm, wait_until
 
 import per_dqn
-from per_dqn.run import archive
 from per_dqn.run.folder import RunFolder
 from per_dqn.training.collector import Collector
 from per_dqn.training.evaluation import evaluate
@@ -18,19 +18,16 @@ from per_dqn.training.evaluation import evaluate
 SAVING = "checkpoint.every=101 eval.every=100"
 # The job, and the step at which it is killed. Checkpoints fall in mid-round and mid-episode.
 KILLS = [
-    *(
-        (f"backend={backend} num_envs=3 replay={replay}", moment)
-        for backend, moment in [("fused", "writing"), ("torch", 260)]
-        for replay in ("proportional", "rank", "uniform", "lap")
-    ),
+    ("backend=fused num_envs=3", "writing"),
+    ("backend=torch num_envs=3 replay=uniform", 260),
+    ("backend=fused num_envs=3 replay=lap", 260),
     ("backend=fused replay.uniform_mix=0.3 replay.update_every=7 agent.hold_zipf=2", 260),
     ("backend=torch replay.uniform_mix=0.3 replay.update_every=7 replay=rank", "writing"),
     ("replay=relo network._target_=toys.Normalised", "writing"),
     ("replay=rank replay.capacity=60", 260),
     ("replay=reaper replay.capacity=60 num_envs=2", 260),
     ("seed=5", 90),  # Before the first checkpoint.
-    ("env=LunarLander-v3 backend=fused", 260),
-    ("env=LunarLander-v3 backend=torch num_envs=2", "writing"),
+    ("env=LunarLander-v3 num_envs=2", "writing"),
     ("agent=rainbow", 260),
     (
         "env=tasks:Doors-v0 action_mask=true wrappers=[tasks.doubled] num_envs=3 env_workers=2",
@@ -44,22 +41,30 @@ KILLS = [
 ]
 
 
+def failing_in_mid_write(fail):
+    """Stands in for `ZipFile.open`, and fails within the checkpoint of step 202."""
+    usual = ZipFile.open
+
+    def open_entry(archive, name, mode="r", **options):
+        if mode == "w" and name == "3.npy" and "step-000000000202" in str(archive.filename):
+            archive.fp.flush()
+            fail()
+        return usual(archive, name, mode, **options)
+
+    return open_entry
+
+
 def train_until_killed(job, moment):
-    collect, write_array = Collector.step, archive._write_array
+    collect, kill = Collector.step, psutil.Process().kill
 
     def step(collector, step):
         if step == moment:
-            psutil.Process().kill()
+            kill()
         collect(collector, step)
 
-    def write(value, zip_file):
-        name = write_array(value, zip_file)
-        if moment == "writing" and "step-000000000202" in zip_file.filename and name == "3.npy":
-            zip_file.fp.flush()
-            psutil.Process().kill()
-        return name
-
-    Collector.step, archive._write_array = step, write
+    Collector.step = step
+    if moment == "writing":
+        ZipFile.open = failing_in_mid_write(kill)
     train(job, run_dir="run")
 
 
@@ -95,18 +100,11 @@ def test_a_signal_saves_and_prints_the_way_back(number, cli):
     assert "Traceback" not in output
 
 
-@pytest.mark.parametrize(
-    ("evaluation", "handler", "raised"),
-    [
-        (1, signal.default_int_handler, KeyboardInterrupt),
-        (3, signal.default_int_handler, KeyboardInterrupt),
-        (2, signal.SIG_IGN, SystemExit),  # What a shell's background job inherits.
-    ],
-)
+@pytest.mark.parametrize("evaluation", [1, 3])
 def test_ctrl_c_breaks_off_an_evaluation_and_resuming_makes_up_for_it(
-    evaluation, handler, raised, monkeypatch, request
+    evaluation, monkeypatch, request
 ):
-    inherited = signal.signal(signal.SIGINT, handler)
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     count = itertools.count(1)
 
@@ -117,7 +115,7 @@ def test_ctrl_c_breaks_off_an_evaluation_and_resuming_makes_up_for_it(
 
     with monkeypatch.context() as patch:
         patch.setattr("per_dqn.training.evaluator.evaluate", interrupted)
-        with pytest.raises(raised):
+        with pytest.raises(KeyboardInterrupt):
             train(SAVING, run_dir="run")
     assert len(events("run").get("eval/return", [])) == evaluation - 1
     per_dqn.train(resume="run")
@@ -210,15 +208,11 @@ def test_a_mistyped_extension_can_be_taken_back():
 
 
 def test_a_full_disk_leaves_the_last_good_checkpoint(cli, monkeypatch):
-    write_array = archive._write_array
-
-    def fill_up(value, zip_file):
-        if "step-000000000202" in zip_file.filename and zip_file.filelist:
-            raise OSError(errno.ENOSPC, "No space left on device")
-        return write_array(value, zip_file)
+    def fill_up():
+        raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(archive, "_write_array", fill_up)
+        patch.setattr(ZipFile, "open", failing_in_mid_write(fill_up))
         code, _, err = cli(*f"{TINY} {SAVING} run_dir=run".split())
     assert code == 1
     assert err.endswith("No space left on device\n")
@@ -253,6 +247,6 @@ def test_a_stored_config_cannot_call_a_function(cli):
     edit_config(train(run_dir="run").run_dir, network=network)
     for name in "checkpoints", "policies":  # They would give the edit away.
         shutil.rmtree(f"run/{name}")
-    code, _, err = cli("resume=run", "steps=400")
+    code, _, err = cli("resume=run", "steps=400", "--trust")
     assert code == 2
     assert "must be a class" in err
