@@ -1,2 +1,2 @@
-eps: 1e-5
-clip: null
+eps: ${suggested:1e-5}
+clip: ${suggested:null}

@@ -21,6 +21,7 @@ from omegaconf.basecontainer import BaseContainer
 from per_dqn.config.files import CONFIG_DIR, FileSource
 from per_dqn.config.validation import unknown_key
 from per_dqn.errors import SettingsError, missing_extra
+from per_dqn.secrets import REFERENCE
 
 _SINGLETONS = GlobalHydra, HydraConfig, utils.JobRuntime, hydra.version.VersionBase
 _PLUGIN_EXTRAS = {"joblib": "sweep", "optuna": "sweep", "submitit": "slurm"}
@@ -52,6 +53,8 @@ def hydra_compose(location: Location, lines: Sequence[str], job: int = 0, cwd: s
         raise SettingsError(f"begin {location.name} with the line: defaults: [train, _self_]")
     with open_dict(config.hydra) as own:  # What a launcher would fill in.
         own.job.num, own.job.id, own.runtime.cwd, own.runtime.output_dir = job, str(job), cwd, cwd
+    job_values: Any = OmegaConf.to_container(own.job)  # A folder's name must look nothing up.
+    own.job.override_dirname = job_values["override_dirname"].replace(REFERENCE, "")
     return config
 
 

@@ -51,6 +51,9 @@ def compose(
     suggested = {key for key, value in unresolved.items() if "${suggested:" in str(value)}
     paths = _take_paths(values, config, here)
     _settle_agent(values["agent"], typed, suggested)
+    if re.match(r"per_dqn\.(?!.*Proportional)", str(values["replay"]["_target_"])):
+        for key in values["replay"].keys() & {key.removeprefix("replay.") for key in suggested}:
+            del values["replay"][key]  # They came with the scheme that this one replaces.
     del values["presets"], values["tuned_for"]
     settings = validate(values, family=family, suggested=suggested)
 
@@ -64,7 +67,7 @@ def compose(
     for key in typed:
         if key.startswith("atari.") and family != "atari":
             raise SettingsError(f"{key} applies to Atari's screens only, not to {name}")
-    return Composition(settings, paths, [*public(lines), *picks, *_covers(settings)])
+    return Composition(settings, paths, [*_without_secrets(lines, settings), *picks])
 
 
 def _picks(name: str, chosen: Any, read: Callable, probe: Any) -> tuple[list[str], str, Any, str]:
@@ -145,11 +148,9 @@ def _settle_agent(agent: dict[str, Any], typed: dict[str, Any], suggested: set[s
         agent.update({key: off[key] for key in off.keys() & agent.keys() - chosen})
 
 
-def _covers(settings: Settings) -> list[str]:
-    """Overrides that keep Hydra from writing a config file's secrets, or looking any up."""
-    real = flatten(settings.as_dict(secrets=True))
-    return [
-        f"++{_ODD_PART.split(key)[0]}={literal(str(safe))}"
-        for key, safe in settings.by_key().items()
-        if safe != real[key] or secrets.has_references(safe)
-    ]
+def _without_secrets(lines: list[str], settings: Settings) -> list[str]:
+    """Also keeps Hydra from writing a config file's secrets, and from looking any up."""
+    real, keys = flatten(settings.as_dict(secrets=True)), settings.by_key()
+    keys = {key: v for key, v in keys.items() if v != real[key] or secrets.has_references(v)}
+    lines = [x for x in public(lines) if not (keys and secrets.has_references(x))]
+    return lines + [f"++{_ODD_PART.split(key)[0]}={literal(str(v))}" for key, v in keys.items()]

@@ -100,7 +100,8 @@ def _entries(key: str, value: Any) -> dict[str, Any]:
     if key in SECTIONS and value is None:
         return {}
     if key in GROUPS and not isinstance(value, Mapping):
-        return {f"{key}._target_": value}
+        name = {"replay.name": getattr(value, "__name__", "").lower()} if key == "replay" else {}
+        return {f"{key}._target_": value} | name
     if key in SECTIONS and not isinstance(value, Mapping):
         raise SettingsError(f"{key} takes a dict, not {type(value).__name__}")
     return {key: dict(value) if isinstance(value, Mapping) else value}

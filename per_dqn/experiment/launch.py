@@ -16,6 +16,7 @@ from typing import Any
 import cloudpickle
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
+from omegaconf import OmegaConf
 
 from per_dqn.config import Settings
 from per_dqn.config.application import (
@@ -164,10 +165,11 @@ class Task:
 
     def __call__(self, _config: Any) -> float | None:
         hydra = HydraConfig.get()
+        overrides: Any = OmegaConf.to_container(hydra.overrides.task)
         if self.spreads_over_gpus:
             _keep_one_gpu(hydra.job.num)
         with self.pool.working() if self.pool else contextlib.nullcontext(), callers_hydra():
-            return self.run(hydra.job.num, list(hydra.overrides.task))
+            return self.run(hydra.job.num, overrides)
 
     def leave_process(self) -> None:
         """The launcher is about to send this object along with each job."""

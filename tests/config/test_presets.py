@@ -112,4 +112,5 @@ def test_the_paper_config_is_the_same_on_every_environment():
 def test_settings_built_by_hand_have_the_command_lines_defaults(env, agent):
     by_hand = Settings(env=env, steps=600, agent=agent(lr=0.5))
     typed = f"env={env} steps=600 agent={agent().name} agent.lr=0.5 presets=false"
-    assert by_hand.differences(settings_for(typed)).keys() == {"replay.eps"}  # Left to the scheme.
+    left_to_the_scheme = {"replay.eps", "replay.clip"}
+    assert by_hand.differences(settings_for(typed)).keys() == left_to_the_scheme

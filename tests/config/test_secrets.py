@@ -86,6 +86,8 @@ def test_a_reference_is_stored_as_one(cli, received, monkeypatch):
     assert (code, received[-1], leaks(*printed)) == (0, {"login": f"{SECRET}/0"}, [])
     assert RunFolder("run").read_settings().env_kwargs == {"login": "${oc.env:LOGIN}/0"}
     assert not leaks(*cli(*job, "--cfg=all", "--resolve")[1:])
+    code, *printed = cli("-m", *job[:-1], "hydra.sweep.subdir=x${hydra.job.override_dirname}")
+    assert (code, leaks(*printed)) == (0, []), printed
     monkeypatch.setenv("LOGIN", "rotated")
     assert (cli("resume=run", "steps=70")[0], received[-1]) == (0, {"login": "rotated/0"})
     monkeypatch.delenv("LOGIN")

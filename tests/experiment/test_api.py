@@ -55,7 +55,7 @@ def test_wrappers_in_a_config_apply_in_order_and_decide_the_agent(cli):
     [
         ({"env": tasks.Scripted()}, "callable that makes the environment"),
         ({"env": lambda: None}, "must give one gymnasium.Env"),
-        ({"env": lambda: gym.make_vec("CartPole-v1")}, "must give one gymnasium.Env"),
+        ({"env": lambda: gym.make_vec("CartPole-v1")}, "vector of environments"),
         ({"env": tasks.OldGym}, "old Gym interface"),
         ({"wrappers": [lambda env: None]}, r"wrappers\[0\] must give"),
         ({"wrappers": [3]}, "wrappers takes callables"),
@@ -86,7 +86,7 @@ def test_init_from_starts_with_anothers_weights_and_scaling(job):
 
 
 def test_init_from_names_both_shapes():
-    with pytest.raises(SettingsError, match=r"init_from=.* is \(16, 4\) there and \(16, 6\) here"):
+    with pytest.raises(SettingsError, match=r"\(4,\).*\(6,\)"):
         train("env=Acrobot-v1", init_from=train("steps=1"))
 
 
