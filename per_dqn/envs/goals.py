@@ -56,7 +56,7 @@ def check_goal_env(settings: Settings, env: gym.Env) -> None:
 
 
 class Goals:
-    def __init__(self, env: Episodes, clip_rewards: bool = False, warn: Any = None) -> None:
+    def __init__(self, env: Episodes, clip_rewards: bool = False) -> None:
         self._env, self._limit = env, 1.0 if clip_rewards else math.inf
         self._observations: Any = env.task.observations
         self._columns = _desired_columns(self._observations)

@@ -46,7 +46,7 @@ def _load(trainer: Trainer, factory: EnvFactory, console: Console) -> None:
             f"make room with replay.capacity={steps + replay.capacity}"
         )
     fields = parts.build_fields(settings, task, recorded=True)
-    stage, _ = parts.build_stages(settings, task, replay.add, fields)
+    stage, _ = parts.build_stages(settings, trainer.learner, replay.add, fields)
     step = 0
     try:
         playback = Playback(dataset, [LIVES, MASK] if task.masked else [LIVES])
