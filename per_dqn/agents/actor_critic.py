@@ -103,7 +103,8 @@ class TD3(ActorCritic):
         action = self.run(self.target_policy, obs)
         bound = self.settings.target_noise_clip
         noise = (self.settings.target_noise * torch.randn_like(action)).clamp(-bound, bound)
-        return self._lowest(self.target_critics, obs, (action + noise).clamp(-1, 1))
+        value = self._lowest(self.target_critics, obs, (action + noise).clamp(-1, 1))
+        return self.scaling.bounded(value)
 
     def actor_loss(self, batch: Tensors) -> Tensor:
         return -self.run(self.critics[0], batch.obs, self.run(self.policy, batch.obs)).mean()
@@ -133,7 +134,9 @@ class SAC(ActorCritic):
     def value(self, obs: Tensor) -> Tensor:
         action, log_density = self._sample(obs)
         value = self._lowest(self.target_critics, obs, action)
-        return value - self.log_temperature.exp() * log_density
+        bonus = -self.log_temperature.exp() * log_density
+        bonuses_to_come = bonus.abs().mean() / max(1 - self.settings.gamma, 1e-3)
+        return self.scaling.bounded(value, spare=bonuses_to_come) + bonus
 
     def actor_loss(self, batch: Tensors) -> Tensor:
         """With the temperature's loss, which needs the same sample."""

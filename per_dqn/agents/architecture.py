@@ -22,7 +22,9 @@ _OFFERED = "hidden", "dueling", "conv", "layer_norm", "activation"
 
 def scaling(settings: Settings, task: Task) -> Scaling:
     switches = settings.normalize.observations, settings.scales_values
-    return Scaling(task.observations.numeric, *switches, settings.agent.gamma)
+    return Scaling(
+        task.observations.numeric, *switches, settings.agent.gamma, settings.normalize.robust
+    )
 
 
 def unpacker(observations: Observations) -> nn.Module | None:

@@ -12,6 +12,7 @@ from per_dqn.agents import architecture, losses
 from per_dqn.agents.exploration import EpsilonGreedy, Explorer
 from per_dqn.agents.heads import Categorical, Head
 from per_dqn.agents.learner import Learner
+from per_dqn.agents.luck import Luck, Stage
 from per_dqn.agents.munchausen import Munchausen
 from per_dqn.agents.schedules import Linear
 from per_dqn.agents.target_rules import Double, TargetRule
@@ -39,10 +40,23 @@ class DQN(Learner):
         self.head = cast(Head, self.policy.head)
         self.imitation = settings.imitation if settings.demos else None
         self.rule = _target_rule(self.settings)
+        if Luck.suits(settings, task):
+            self.luck = self.add_network("luck", Luck(task))
+
+    def step(self, batch: Tensors, lr: Any) -> tuple[Tensor, Tensor, Tensor]:
+        if not (self.luck and self.luck.learns):
+            return super().step(batch, lr)
+        luck, model_loss = self.luck(batch, self._target_values)
+        self.optimizers["luck"].minimize(model_loss, lr)
+        if self.luck.stage == Stage.ON:
+            return super().step(batch._replace(reward=batch.reward - luck), lr)
+        errors, loss, values = super().step(batch, lr)
+        self.luck.note_errors(batch, self._target_values, values, luck)
+        return errors, loss, values
 
     def assess(self, batch: Tensors) -> tuple[Tensor, Tensor, Tensor]:
         head = self.head
-        online, target = partial(self.run, self.online), partial(self.run, self.target)
+        online, target = partial(self.run, self.online), self._target_outputs
         with torch.no_grad():
             wanted = self.rule.targets(batch, head, online, target)
 
@@ -100,7 +114,8 @@ class DQN(Learner):
     ) -> Explorer:
         agent, actions = self.settings, self.task.actions.size
         duration = agent.epsilon_fraction * settings.horizon
-        scheduled = Linear(agent.epsilon_start, agent.epsilon_end, duration).at
+        start = max(agent.epsilon_start, agent.epsilon_end)  # It never rises.
+        scheduled = Linear(start, agent.epsilon_end, duration).at
         scaling = self.scaling  # While it is flat, there is nothing to be greedy about.
         epsilon = epsilon or (lambda step: 1.0 if scaling.flat else scheduled(step))
         until = np.inf if agent.hold_fraction is None else agent.hold_fraction * settings.horizon
@@ -114,6 +129,14 @@ class DQN(Learner):
             agent.cut_returns,
             until,
         )
+
+    def _target_outputs(self, obs: Tensor) -> Tensor:
+        """A distribution's atoms bound it already."""
+        outputs = self.run(self.target, obs)
+        return self.scaling.bounded(outputs) if self.head.size == 1 else outputs
+
+    def _target_values(self, obs: Tensor) -> Tensor:
+        return self.head(self.run(self.target, obs))
 
 
 def _target_rule(agent: DQNSettings) -> TargetRule:

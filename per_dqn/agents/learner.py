@@ -17,6 +17,7 @@ from per_dqn.agents.adam import Adam, minimize
 from per_dqn.agents.backend import Backend, TorchBackend
 from per_dqn.agents.exploration import Explorer, Masks
 from per_dqn.agents.heads import Head
+from per_dqn.agents.luck import Luck
 from per_dqn.agents.target_network import TargetUpdate
 from per_dqn.agents.transfer import Tensors
 from per_dqn.config import Settings, targets
@@ -56,6 +57,7 @@ class Learner(abc.ABC):
         self.runner: Backend = TorchBackend(self)
         self.threads: int | None = None  # For torch; None leaves its number as it is.
         self.head = Head(self.settings)
+        self.luck: Luck | None = None
         self.updates = 0
         self.periods: list[int] = []  # Those that `due` has been asked about.
         self.latest_report = math.nan, math.nan  # The last update's loss and mean value.
@@ -130,7 +132,8 @@ class Learner(abc.ABC):
         """The batch in the units that the networks learn in."""
         reward = raw.reward
         if self.scaling.scales_values:
-            reward = self.scaling.rewards(reward, raw.discount, raw.span)
+            origin = raw.extras.get("origin", 0.0)
+            reward = self.scaling.rewards(reward, raw.discount, raw.span, origin)
         obs, next_obs = self.inputs(raw.obs), self.inputs(raw.next_obs)
         return raw._replace(obs=obs, reward=reward, next_obs=next_obs)
 

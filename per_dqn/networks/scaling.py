@@ -34,7 +34,7 @@ class Scaling(nn.Module):
         observations: bool,
         values: bool,
         gamma: float,
-        robust: bool = False,
+        robust: bool,
     ) -> None:
         super().__init__()
         self.scales_observations = observations and bool(numeric.any())
@@ -81,9 +81,12 @@ class Scaling(nn.Module):
         reward = excess.clamp(low, high) - (step_offset - level) * span
         return (reward - shift * (1 - discount)) * gain
 
-    def bounded(self, values: Tensor) -> Tensor:
+    def bounded(self, values: Tensor, spare: Tensor | float = 0.0) -> Tensor:
         """Values to bootstrap from. Past the bounds, an error could only feed on itself."""
-        return values.clamp(*self.bounds.unbind()) if self.scales_values else values
+        if not self.scales_values:
+            return values
+        low, high = self.bounds.unbind()
+        return values.clamp(low - spare, high + spare)
 
     def in_users_units(self, values: Tensor, obs: Tensor | None = None) -> Tensor:
         """`values` is [batch, actions], for the unscaled `obs`, or else for an average step."""

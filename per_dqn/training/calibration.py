@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from per_dqn.agents.luck import Luck
 from per_dqn.config import Settings
 from per_dqn.config.settings import SUPPORT
 from per_dqn.envs.task import Task
@@ -15,7 +16,7 @@ from per_dqn.networks.scaling import STEP_OFFSET, Scaling
 from per_dqn.replay import Batch, Field, PrioritizedReplayBuffer
 from per_dqn.replay.fields import Span
 from per_dqn.replay.n_step import NStepWindow, Sink
-from per_dqn.training import sensors
+from per_dqn.training import luck_trial, sensors
 from per_dqn.training.rewards import Rewards
 from per_dqn.training.window import FittedWindow, Origin
 
@@ -49,8 +50,15 @@ class Calibrator:
     `lengths` is the set of episode lengths so far, which the collector fills; 0 stands for a cut.
     """
 
-    def __init__(self, settings: Settings, task: Task, scaling: Scaling, lengths: set[int]) -> None:
-        self._settings, self._scaling, self._lengths = settings, scaling, lengths
+    def __init__(
+        self,
+        settings: Settings,
+        task: Task,
+        scaling: Scaling,
+        lengths: set[int],
+        luck: Luck | None = None,
+    ) -> None:
+        self._settings, self._scaling, self._lengths, self._luck = settings, scaling, lengths, luck
         self._observations: Any = task.observations
         self._rewards = Rewards(settings.normalize.robust)
         self._seen, self._slack = 0, _SLACK
@@ -69,6 +77,8 @@ class Calibrator:
             for part in np.array_split(ids, max(len(ids) // _MOST, 1)):
                 self._read_rewards(replay.get(part))
             self._fit_values(replay)
+        if self._luck:
+            luck_trial.review(self._luck, scaling, sample, self._observations.numeric)
         pause = min(max(added // 16, _FEWEST), _MOST, added, max(replay.capacity // 2, 1))
         self._seen, self.due = added, added + pause
 
