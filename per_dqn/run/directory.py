@@ -28,8 +28,10 @@ class Directory:
     @property
     def path(self) -> Path:
         """The name that it was given, for as long as that leads here."""
-        place = self.root.resolve()
-        return self._named if self._named.resolve() == place else place
+        with contextlib.suppress(OSError):
+            if self._named.samefile(self.root):
+                return self._named
+        return self.root.resolve() if self.root.exists() else self._named
 
     @contextlib.contextmanager
     def locked(self, wait: float = 0) -> Iterator[None]:
@@ -50,7 +52,7 @@ class Directory:
             yield
 
     def _let_go(self) -> None:
-        self.root, self.is_locked = self.root.resolve(), False
+        self.root, self.is_locked = self.path.absolute(), False
 
 
 def _by_identity(handle: int) -> Path | None:

@@ -99,9 +99,8 @@ class RunFolder(Directory):
             if not recorded:
                 raise
             return validate(recorded)
-        for key, (now, then) in (
-            settings.differences(validate(recorded)).items() if recorded else ()
-        ):
+        differences = settings.differences(validate(recorded)) if recorded else {}
+        for key, (now, then) in differences.items():
             if not key.startswith(FREE_ON_RESUME):
                 raise SettingsError(
                     f"{self.path / 'config.yaml'} was edited: it has {key}={now}, but "
@@ -110,8 +109,8 @@ class RunFolder(Directory):
         return settings
 
     def recorded(self, key: str) -> Iterator[Any]:
-        """The `settings` or `task` of each checkpoint and policy that shows them, newest first."""
-        for path in *reversed(self.checkpoints()), *map(self.policy_file, POLICIES):
+        """The `settings` or `task` of each policy and checkpoint that shows them."""
+        for path in self.policy_file("last"), self.policy_file("best"), *self.checkpoints()[::-1]:
             with contextlib.suppress(DamagedError, FileNotFoundError):
                 found, entries = read_entries(path, *DESCRIPTION)
                 if value := migrate(entries, found, self.root).get(key):

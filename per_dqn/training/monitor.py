@@ -14,6 +14,8 @@ from per_dqn.training.recorder import Recorder, is_due
 from per_dqn.training.selection import Selection
 from per_dqn.training.signals import DeferredSignals
 
+_LONGEST_WAIT = 10_000  # Steps between visits, so that finished episodes never pile up.
+
 
 class _Interrupted(BaseException):
     """Breaks off an evaluation, which is made up for when the run goes on."""
@@ -65,7 +67,8 @@ class Monitor:
             self._evaluate(step)
         if self._recorder.failure:
             raise self._recorder.failure
-        self._recorder.progress(step)
+        if step >= self._planned:
+            self._recorder.progress(step)
         if step == self._settings.log.every:  # A user's state may show its types only once filled.
             check_storable(self._trainer.collector.state_dict())
         unsaved = step > self._checkpointer.saved_step
@@ -77,10 +80,11 @@ class Monitor:
         return self._recorder.is_last(step)
 
     def _record(self, step: int) -> None:
-        self._recorder.record(step, time.perf_counter() - self._clock)
+        before, self._clock = self._clock, time.perf_counter()
+        self._recorder.record(step, self._clock - before)
 
     def _evaluate(self, step: int) -> None:
-        recorder = self._recorder
+        recorder, began = self._recorder, time.perf_counter()
         with contextlib.suppress(_Interrupted):
             self._give_way()
             if recorder.evaluation_due and (recorder.is_last(step) or self._evaluator.ready):
@@ -91,6 +95,7 @@ class Monitor:
                 self._console.say(f"Step {step:,} of {self._settings.steps:,}: {recorder.news()}")
             if recorder.is_last(step):
                 self._selection.decide(recorder.score, self._give_way)
+        self._clock += time.perf_counter() - began
 
     def _offer(self, score: float) -> None:
         selection, checkpointer = self._selection, self._checkpointer
@@ -144,13 +149,12 @@ class Monitor:
 
     def _plan(self, step: int) -> None:
         settings, recorder = self._settings, self._recorder
-        periods = settings.log.every, settings.eval.every, settings.checkpoint_every
+        periods = settings.log.every, settings.eval.every, settings.checkpoint_every, _LONGEST_WAIT
         self._planned = min(settings.steps, *(step + p - step % p for p in periods if p))
         # Only while something waits for an episode's end does the loop call at every step.
         self.next_step = 0 if recorder.evaluation_due or recorder.wants_episodes else self._planned
         if self.signals.pending:
             self._come_now()
-        self._clock = time.perf_counter()
 
     def _come_now(self) -> None:
         self.next_step = 0

@@ -39,10 +39,11 @@ class DeferredSignals:
 
     def __enter__(self) -> "DeferredSignals":
         if threading.current_thread() is threading.main_thread():
-            _deferring.append(self)
-            self._usual = {number: signal.signal(number, self._note) for number in ending_signals()}
+            numbers = ending_signals()
             if os.name == "posix" and signal.getsignal(signal.SIGURG) == signal.SIG_DFL:
-                self._start_watchdog()
+                self._start_watchdog([number for number in numbers if number != signal.SIGINT])
+            self._usual |= {number: signal.signal(number, self._note) for number in numbers}
+            _deferring.append(self)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -95,12 +96,11 @@ class DeferredSignals:
             raise SystemExit(128 + number)
         self._tell_watchdog(watchdog.RELAX)  # A handler that the user set since has taken it.
 
-    def _start_watchdog(self) -> None:
-        watched = [number for number in self._usual if number != signal.SIGINT]
+    def _start_watchdog(self, watched: list[int]) -> None:
         arguments = [watchdog.__file__, os.getpid(), PATIENCE, *map(int, watched)]
         command = [sys.executable, "-I", "-S", *map(str, arguments)]
-        self._usual[signal.SIGURG] = signal.signal(signal.SIGURG, self._break_in)
         self._watchdog = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+        self._usual[signal.SIGURG] = signal.signal(signal.SIGURG, self._break_in)
         os.set_blocking(pipe := self._watchdog.stdin.fileno(), False)
         # Python writes each signal's number there, even while native code keeps handlers waiting.
         _swap_wakeup_fd(-1, pipe)
