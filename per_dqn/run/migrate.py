@@ -32,7 +32,7 @@ def migrate(stored: State, found: int, folder: Path) -> State:
         return {"summary": absent | stored["summary"]}
     stored = stored | _description(stored)
     if "weights" in stored:
-        stored.setdefault("scaling", {})
+        _scaling(stored)
     if "trainer" in stored:
         _checkpoint(stored, _description_in_policies(folder))
     return stored
@@ -65,7 +65,8 @@ def _checkpoint(state: State, described: State) -> None:
     best = state.pop("best")
     if best:
         scored_under = (_description(best) or described)["settings"]
-        best = {"scaling": {}, **best, "eval": scored_under["eval"]}
+        best["eval"] = scored_under["eval"]
+        _scaling(best)
         best.pop("settings", None)
     state["policies"] = {"best": best}
     state["selection"] = {"leader": best, "limit_changed_at": state.get("limit_changed_at")}
@@ -83,14 +84,25 @@ def _checkpoint(state: State, described: State) -> None:
     state.setdefault("broken_off", False)
 
     trainer = state["trainer"]
-    trainer.setdefault("calibrator", None)
+    if calibrator := trainer.setdefault("calibrator", None):
+        del calibrator["sensors"]
+        rewards = {"robust": False, **calibrator.pop("returns")}
+        calibrator |= {"slack": 4.0, "may_stall": True, "rewards": rewards}
     trainer.setdefault("recent_updates", [])
     generators = {"torch": trainer["torch_rng"], "cuda": trainer["cuda_rng"]}
     trainer["generators"] = {name: each for name, each in generators.items() if each is not None}
-    trainer["learner"].setdefault("scaling", {})
+    _scaling(trainer["learner"])
     _replay(trainer["replay"], state["task"])
     if "envs" in trainer["collector"]:  # Ape-X stores none.
         _collector(trainer["collector"])
+
+
+def _scaling(holder: State) -> None:
+    scaling = holder.setdefault("scaling", {})
+    if "value" in scaling:
+        scaling["fence"] = np.array([0, -np.inf, np.inf], np.float32)
+        scaling["bounds"] = np.array([-np.inf, np.inf], np.float32)
+        scaling["undiscounted"], scaling["one_step"] = np.array(False), np.array(False)
 
 
 def _collector(state: State) -> None:

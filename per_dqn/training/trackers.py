@@ -96,18 +96,16 @@ class WandB(Tracker):
 
     def _connect(self) -> Any:
         self._id = self._id or os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex
-        given, sys.argv = sys.argv, list(map(scrub, sys.argv))  # W&B uploads the command line.
-        try:
-            run = self._library.init(
-                project=os.environ.get("WANDB_PROJECT", _PROJECT),
-                name=os.environ.get("WANDB_NAME", self._run_dir.name),
-                dir=os.environ.get("WANDB_DIR", self._run_dir),
-                id=self._id,
-                resume=os.environ.get("WANDB_RESUME", "allow"),
-                reinit="create_new",  # The caller may have a run of their own.
-            )
-        finally:
-            sys.argv = given
+        shows_secret = any(scrub(word) != word for word in sys.argv)
+        run = self._library.init(
+            project=os.environ.get("WANDB_PROJECT", _PROJECT),
+            name=os.environ.get("WANDB_NAME", self._run_dir.name),
+            dir=os.environ.get("WANDB_DIR", self._run_dir),
+            id=self._id,
+            resume=os.environ.get("WANDB_RESUME", "allow"),
+            reinit="create_new",  # The caller may have a run of their own.
+            settings={"x_disable_meta": True} if shows_secret else None,  # It has the command line.
+        )
         run.config.update(self._settings, allow_val_change=True)
         # Its own step may never fall, and ours does when a run goes back to a checkpoint.
         run.define_metric("*", step_metric="step")

@@ -25,7 +25,7 @@ def test_the_default_command_solves_cartpole(cli):
     assert code == 0
     assert "Backend: fused" in out
     assert "Step 25,000 of 50,000: return" in out
-    assert f"tensorboard --logdir {folder}" in out
+    assert f"tensorboard --logdir {folder.absolute()}" in out
     summary = json.loads((folder / "summary.json").read_text())
     assert (summary["env"], summary["steps"], summary["updates"]) == ("CartPole-v1", 50_000, 24_500)
     assert summary["versions"]["torch"] == importlib.metadata.version("torch")
@@ -147,7 +147,7 @@ def test_folder_names_are_text(cli, name):
     assert cli(*TINY.split(), f"run_dir={name}")[0] == 0
     assert cli(f"resume={name}", "steps=350")[0] == 0
     assert yaml.safe_load(Path(name, "config.yaml").read_text())["steps"] == 350
-    assert per_dqn.train(resume=Path(name)).run_dir == Path(name)
+    assert per_dqn.train(resume=Path(name)).run_dir.samefile(name)
 
 
 @pytest.mark.parametrize("backend", ["fused", "torch"])

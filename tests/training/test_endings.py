@@ -83,7 +83,7 @@ def test_its_traceback_ends_with_the_way_back():
     assert code == 1
     assert output.splitlines()[-2] == "ZeroDivisionError: the simulator's own bug"
     assert output.splitlines()[-1].startswith("Saved at step 169. Go on with: python ")
-    assert output.endswith("train.py resume=run\n")
+    assert output.endswith(f"train.py resume={Path('run').absolute()}\n")
 
 
 def failing(hook, at=0):
@@ -255,7 +255,7 @@ def test_a_pipe_that_closes():
         then(RunFolder, "write_policy", lambda: os.dup2(2, reader))
 
     code, output = finish(command_line(JOB, prepare))
-    assert code == 128 + signal.SIGPIPE
+    assert code == 128 + signal.SIGPIPE, output
     assert output.startswith("Saved at step 100. Go on with")
     ends_unbroken(JOB)
 
