@@ -36,9 +36,13 @@ def ours(scheme: Scheme, size: int) -> Buffer:
         rows = min(10_000, size - start)
         obs, ones = RNG.random((rows, 4), np.float32), np.ones(rows)
         buffer.extend(obs, ones.astype(np.int64), ones, obs, ones, RNG.random(rows))
+
+    def add() -> Scheme:
+        buffer.add(OBS, 1, 1.0, OBS, 0.99)
+        return buffer.scheme  # Makes it enter the new item now, as the peers do.
+
     return Buffer(
-        lambda errors: buffer.update_priorities(buffer.sample(len(errors), 0.4).ids, errors),
-        lambda: buffer.add(OBS, 1, 1.0, OBS, 0.99),
+        lambda errors: buffer.update_priorities(buffer.sample(len(errors), 0.4).ids, errors), add
     )
 
 
@@ -102,9 +106,8 @@ def growth(turns: int, largest: int) -> str:
     for power in range(4, largest + 1):
         size, buffers, overheads = 10**power, {}, []
         for name, scheme in SCHEMES.items():
-            ours(scheme, 2).sample_and_update(
-                np.ones(2)
-            )  # Loading kernels is not the buffer's memory.
+            # Loading kernels is not the buffer's memory.
+            ours(scheme, 2).sample_and_update(np.ones(2))
             tracemalloc.start()
             buffers[name] = ours(scheme, size)
             overheads.append(f"{tracemalloc.get_traced_memory()[0] / size - DATA_BYTES:.0f}")

@@ -1,7 +1,6 @@
 """Storage for observations that consist of switches."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -14,16 +13,6 @@ class BitStorage(Storage):
 
     _packed = OBSERVATIONS
 
-    def load_state_dict(self, state: dict[str, Any], size: int) -> None:
-        if "frames" in state:  # Format 1 kept these observations in a `FrameStorage`.
-            frames = np.array([np.frombuffer(frame, np.uint8) for frame in state["frames"]])
-            packed = {
-                name: [_pack(frames[part]) for part in np.split(rows, range(999, len(rows), 999))]
-                for name, rows in zip(OBSERVATIONS, np.asarray(state["frame_numbers"]), strict=True)
-            }
-            state = state | {"blocks": state["blocks"] | packed}
-        super().load_state_dict(state, size)
-
     def _column(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         if name in OBSERVATIONS:
             shape, dtype = (-(-math.prod(shape) // 8),), np.dtype(np.uint8)
@@ -34,10 +23,6 @@ class BitStorage(Storage):
 
     def _unpack(self, column: np.ndarray, slots: np.ndarray, out: np.ndarray) -> None:
         _unpack_bits(column, slots, out)
-
-
-def _pack(rows: np.ndarray) -> np.ndarray:
-    return np.packbits(rows.reshape(len(rows), -1), 1)
 
 
 @kernel

@@ -237,7 +237,7 @@ class PrioritizedReplayBuffer:
         storage = copy.copy(self._storage)
         with checks.fitting_state():
             checks.same("capacity", state["capacity"], self.capacity)
-            checks.same("classes", state.get("kinds") or self._kinds(), self._kinds())
+            checks.same("classes", state["kinds"] or self._kinds(), self._kinds())
             added = operator.index(state["added"])
             rng.bit_generator.state = state["rng"]
             scheme.allocate(self.capacity)
@@ -246,7 +246,7 @@ class PrioritizedReplayBuffer:
             storage.allocate(self.capacity)
             size, draws = min(added, self.capacity), np.zeros_like(self._draws)
             storage.load_state_dict(state["storage"], size)
-            draws[:size] = state.get("draws", 0)
+            draws[:size] = state["draws"]
             held_back = [(update["ids"], update["errors"]) for update in state["held_back"]]
         self._scheme.allocate(self.capacity)  # The caller may hold on to this very object.
         self._scheme.load_state_dict(state["scheme"])

@@ -41,7 +41,7 @@ class FrameStorage(Storage):
     def load_state_dict(self, state: dict[str, Any], size: int) -> None:
         super().load_state_dict(state, size)
         if state:
-            checks.same("frames along axis", state.get("axis", self._axis), self._axis)
+            checks.same("frames along axis", state["axis"], self._axis)
             frames = np.fromiter(state["frames"], object, len(state["frames"]))
             for name, numbers in zip(OBSERVATIONS, state["frame_numbers"], strict=True):
                 self._columns[name][: len(numbers)] = frames[numbers]

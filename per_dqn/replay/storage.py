@@ -146,7 +146,7 @@ class Storage:
             return
         obs, action, number = state["layout"][:2], state["layout"][2:], ((), np.float32)
         kinds = dict(zip(FIELDS, (obs, action, number, obs, number), strict=True))
-        kinds |= state.get("extras", {})
+        kinds |= state["extras"]
         self._create(
             {name: (tuple(shape), np.dtype(kind)) for name, (shape, kind) in kinds.items()}
         )
