@@ -12,9 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from per_dqn.cli.common import command, output_file
+from per_dqn.cli.common import command
 from per_dqn.errors import import_extra
 from per_dqn.replay import PrioritizedReplayBuffer, Proportional, Rank, Scheme, Uniform
+from per_dqn.run.outputs import check_output, output_file
 
 SCHEMES: dict[str, Callable[[], Scheme]] = {
     "uniform": Uniform,
@@ -69,7 +70,9 @@ def main() -> None:
     parser.add_argument("--largest", type=int, default=14, help="the longest chain")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--output", type=Path, default="runs/blind_cliffwalk.png")
+    parser.add_argument("--force", action="store_true", help="replace a file that is not ours")
     args = parser.parse_args()
+    check_output(args.output, args.output.parent, args.force)
     figure = import_extra("matplotlib.figure", "compare", "the figure").Figure(figsize=(10, 4))
     lengths = range(2, args.largest + 1)
     with ProcessPoolExecutor() as pool:
@@ -90,7 +93,8 @@ def main() -> None:
             axes.fill_between(sizes, runs.min(1), runs.max(1), alpha=0.2)
         axes.set(title=model, xlabel="Transitions in the buffer", ylabel="Updates to learn Q")
         axes.legend(frameon=False)
-    figure.savefig(output_file(args.output), dpi=100, bbox_inches="tight")
+    with output_file(args.output, args.output.parent, args.force) as scratch:
+        figure.savefig(scratch, dpi=100, bbox_inches="tight")
     print(f"\nFigure: {args.output}")
 
 

@@ -4,8 +4,9 @@ from per_dqn.replay.batch import Batch
 from per_dqn.replay.buffer import PrioritizedReplayBuffer
 from per_dqn.replay.fields import Field
 from per_dqn.replay.frame_storage import FrameStorage
+from per_dqn.replay.rank import Rank
 from per_dqn.replay.reaper import ReaPER
-from per_dqn.replay.schemes import LossAdjusted, Mixed, Proportional, Rank, Recency, Scheme, Uniform
+from per_dqn.replay.schemes import LossAdjusted, Mixed, Proportional, Recency, Scheme, Uniform
 from per_dqn.replay.stages import Stage
 
 __all__ = [

@@ -1,27 +1,18 @@
 """The buffer: ids, stratified draws and importance weights, over any scheme and storage."""
 
 import copy
-import math
 import operator
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from per_dqn.jit import kernel, prefetch
 from per_dqn.replay import checks
 from per_dqn.replay.batch import FIELDS, Batch
-from per_dqn.replay.schemes import (
-    BELOW_ONE,
-    LossAdjusted,
-    Proportional,
-    Scheme,
-    checked_scheme,
-    fields_of,
-)
+from per_dqn.replay.sampling import BAD_ERROR, BAD_ID, keep_live, stratify, weigh
+from per_dqn.replay.schemes import LossAdjusted, Proportional, Scheme, checked_scheme, fields_of
 from per_dqn.replay.storage import Storage
 
-_BAD_ERROR, _BAD_ID = -1, -2
 _INT64 = np.dtype(np.int64)
 
 
@@ -166,10 +157,10 @@ class PrioritizedReplayBuffer:
         self._report_new_items()
         size = added if added < capacity else capacity
         points = self._rng.random(batch_size)
-        _stratify(points)
+        stratify(points)
         slots = scheme.draw(points, size)
         probabilities = scheme.probabilities(slots, size)
-        if not _weigh(slots, probabilities, float(beta), added, self._draws, weights, ids):
+        if not weigh(slots, probabilities, float(beta), added, self._draws, weights, ids):
             raise ValueError(
                 f"{type(scheme).__name__} must draw one filled slot for each point, "
                 "with a probability above 0"
@@ -285,71 +276,13 @@ class PrioritizedReplayBuffer:
         if len(errors) != count:
             raise ValueError(f"got {count} ids but {len(errors)} TD errors")
         slots = np.empty(count, np.int64)
-        live = _keep_live(ids, errors, added, self.capacity, slots)
+        live = keep_live(ids, errors, added, self.capacity, slots)
         if live == count:
             return slots, errors
-        if live == _BAD_ERROR:
+        if live == BAD_ERROR:
             bad = errors[~np.isfinite(errors)][0]
             raise ValueError(f"TD errors must be finite, got {bad}; no priority was changed")
-        if live == _BAD_ID:
+        if live == BAD_ID:
             bad = ids[(ids < 0) | (ids >= added)][0]
             raise ValueError(f"id {bad} was never issued; no priority was changed")
         return slots[:live], errors[:live]
-
-
-@kernel
-def _stratify(points: np.ndarray) -> None:
-    for i in range(len(points)):
-        points[i] = min((i + points[i]) / len(points), BELOW_ONE)
-
-
-@kernel
-def _weigh(
-    slots: np.ndarray,
-    probabilities: np.ndarray,
-    beta: float,
-    added: int,
-    draws: np.ndarray,
-    weights: np.ndarray,
-    ids: np.ndarray,
-) -> bool:
-    """Fill in the weights and ids of a valid draw, and count it."""
-    if len(slots) != len(ids) or len(probabilities) != len(ids):
-        return False
-    capacity = len(draws)
-    head, rarest = added % capacity, math.inf
-    for i, slot in enumerate(slots):
-        if not (0 <= slot < min(added, capacity) and 0.0 < probabilities[i] < math.inf):
-            return False
-        prefetch(draws, slot * draws.itemsize)
-        ids[i] = added - head + slot - (capacity if slot >= head else 0)
-        rarest = min(rarest, probabilities[i])
-    for i, probability in enumerate(probabilities):
-        # (N P)^-beta over its largest value in the batch; N cancels.
-        ratio = rarest / probability
-        # Single precision is twice as fast, and the weights have no more than that.
-        weights[i] = np.float32(ratio) ** np.float32(beta) if ratio > 1e-30 else ratio**beta
-    for slot in slots:
-        draws[slot] += 1
-    return True
-
-
-@kernel
-def _keep_live(
-    ids: np.ndarray, errors: np.ndarray, added: int, capacity: int, slots: np.ndarray
-) -> int:
-    """Move the absolute errors of the live ids to the front, and return how many there are."""
-    live, lap_start = 0, added - added % capacity
-    for i, item in enumerate(ids):
-        if not math.isfinite(errors[i]):
-            return _BAD_ERROR
-        if not 0 <= item < added:
-            return _BAD_ID
-        if item >= added - capacity:
-            slots[live] = item - lap_start + (capacity if item < lap_start else 0)
-            errors[live] = abs(errors[i])
-            live += 1
-    return live
-
-
-stratify, weigh = _stratify, _weigh  # Imported by fused/step.py.

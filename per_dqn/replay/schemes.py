@@ -5,13 +5,12 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from per_dqn.jit import kernel, prefetch
+from per_dqn.jit import kernel
 from per_dqn.replay import checks
 from per_dqn.replay.fields import Field
-from per_dqn.replay.rank_tree import RankTree
+from per_dqn.replay.sampling import BELOW_ONE
 from per_dqn.replay.sum_tree import SumTree
 
-BELOW_ONE = math.nextafter(1.0, 0.0)
 _MAX_MASS = 1e290  # Keeps the sum of any buffer finite.
 _MEAN_ERROR_RATE = 0.01  # How far each update moves LAP's running mean.
 _HALVINGS = 20  # Of a priority under `Recency`, from the newest item to the oldest.
@@ -179,52 +178,6 @@ class Recency(Uniform):
         self._newest = state["newest"]
 
 
-class Rank:
-    """An item's mass is `(1 / rank + eps) ** alpha`, with exact ranks and the newest tie first."""
-
-    def __init__(self, alpha: float = 0.7, eps: float = 0.0) -> None:
-        self.alpha = checks.share("alpha", alpha)
-        self.eps = checks.non_negative("eps", eps)
-
-    def allocate(self, capacity: int) -> None:
-        self._tree = RankTree(capacity)
-        # A rank's mass never changes, so one table of running sums serves every draw.
-        self._cumulative = np.cumsum(self._mass(np.arange(capacity)))
-        self._drawn: tuple[bytes, np.ndarray] | None = None
-
-    def add(self, slots: np.ndarray) -> None:
-        self._drawn = None
-        self._tree.push(len(slots))
-
-    def update(self, slots: np.ndarray, errors: np.ndarray) -> None:
-        self._drawn = None
-        self._tree.set(slots, errors)
-
-    def draw(self, points: np.ndarray, size: int) -> np.ndarray:
-        ranks = np.zeros(len(points), np.int64)
-        _search(self._cumulative[:size], points * self._cumulative[size - 1], ranks)
-        slots = self._tree.slots_at(ranks)
-        self._drawn = slots.tobytes(), ranks  # Their probabilities are asked for next.
-        return slots
-
-    def probabilities(self, slots: np.ndarray, size: int) -> np.ndarray:
-        if self._drawn and self._drawn[0] == slots.tobytes():
-            ranks = self._drawn[1]
-        else:
-            ranks = self._tree.ranks_of(slots)
-        return self._mass(ranks) / self._cumulative[size - 1]
-
-    def state_dict(self) -> dict[str, Any]:
-        tree = self._tree
-        return {"errors": tree.errors[: len(tree)], "oldest_slot": tree.oldest_slot}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._tree.restore(state["errors"], state["oldest_slot"])
-
-    def _mass(self, ranks: np.ndarray) -> np.ndarray:
-        return (1.0 / (ranks + 1.0) + self.eps) ** self.alpha
-
-
 class Mixed:
     """A share of the draws is `uniform`, a share follows `Recency`, and the rest `scheme`."""
 
@@ -294,18 +247,6 @@ def _fill_masses(
 ) -> None:
     for i, error in enumerate(errors):
         masses[i] = min((min(max(error, floor), clip) + eps) ** alpha, _MAX_MASS)
-
-
-@kernel
-def _search(cumulative: np.ndarray, targets: np.ndarray, found: np.ndarray) -> None:
-    """Binary searches in lockstep, so that their cache misses overlap."""
-    span = len(cumulative)
-    while span > 1:
-        half = span >> 1
-        span -= half
-        for i in range(len(targets)):
-            found[i] += half * (cumulative[found[i] + half - 1] <= targets[i])
-            prefetch(cumulative, (found[i] + (span >> 1) - 1) * 8)
 
 
 fill_masses = _fill_masses  # Imported by fused/step.py.
