@@ -25,27 +25,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels never allocate, so they can do without reference counts on array views.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-# Sums may be reordered into vector lanes. The flags that assume finite values stay off.
-_REORDER = {"reassoc", "contract", "nsz"}
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and keep the machine code on disk."""
-    return _cached(function)
-
-
-def unlocked(function: Function) -> Function:
-    """The same, and other threads may run meanwhile."""
-    return _cached(function, nogil=True)
-
-
-def recorded(function: Function) -> Function:
-    """The same for a function that only a fused `Program` calls."""
-    return _cached(function, no_cpython_wrapper=True)
-
-
-def _cached(function: Function, **options: bool) -> Function:
-    compiled = numba.njit(**_OPTIONS, **options)(function)
+    compiled = numba.njit(**_OPTIONS)(function)
     with contextlib.suppress(RuntimeError):  # No cache folder is writable.
         compiled._cache = _Cache(function)
     return cast(Function, compiled)
@@ -102,19 +86,17 @@ def subroutine(function: Function) -> Function:
     return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
-def vectorized(function: Function) -> Function:
-    """A subroutine whose floating-point sums may run in any order."""
-    compile_ = numba.njit(no_cpython_wrapper=True, fastmath=_REORDER, **_OPTIONS)
-    return cast(Function, compile_(function))
-
-
 @intrinsic
 def prefetch(_typing: Any, array: Any, offset: Any) -> Any:
     """Start loading the cache line `offset` bytes into `array`. Harmless at any offset."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         data = context.make_array(signature.args[0])(context, builder, args[0]).data
-        emit_prefetch(builder, builder.gep(builder.bitcast(data, cgutils.voidptr_t), [args[1]]))
+        address = builder.gep(builder.bitcast(data, cgutils.voidptr_t), [args[1]])
+        flag = ir.IntType(32)
+        prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
+        hint = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
+        builder.call(hint, [address, flag(0), flag(3), flag(1)])
 
     return numba.void(array, numba.int64), generate
 
@@ -137,13 +119,6 @@ if numba.config.DISABLE_JIT:  # Kernels then run as plain Python, which can't ca
 
     def copy_bytes(target: Any, source: Any, count: Any) -> None:
         ctypes.memmove(int(target), int(source), int(count))
-
-
-def emit_prefetch(builder: Any, address: Any) -> None:
-    flag = ir.IntType(32)
-    prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
-    hint = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
-    builder.call(hint, [builder.bitcast(address, cgutils.voidptr_t), flag(0), flag(3), flag(1)])
 
 
 class _Announcer(event.Listener):

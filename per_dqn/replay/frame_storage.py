@@ -66,7 +66,7 @@ class FrameStorage(Storage):
     def _unpack(self, column: np.ndarray, slots: np.ndarray, out: np.ndarray) -> None:
         stacks = np.moveaxis(out, self._axis % (out.ndim - 1) + 1, 1) if self._axis else out
         pixels = np.empty_like(stacks, order="C") if self._axis else out
-        target, start = memoryview(pixels.reshape(-1).view(np.uint8)), 0
+        target, start = pixels.reshape(-1).view(np.uint8).data, 0
         for frame in column[slots].ravel().tolist():
             target[start : start + len(frame)] = frame
             start += len(frame)

@@ -247,6 +247,3 @@ def _fill_masses(
 ) -> None:
     for i, error in enumerate(errors):
         masses[i] = min((min(max(error, floor), clip) + eps) ** alpha, _MAX_MASS)
-
-
-fill_masses = _fill_masses  # Imported by fused/step.py.

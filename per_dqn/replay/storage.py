@@ -86,7 +86,7 @@ class Storage:
         if not self._layout:
             raise ValueError("the buffer is empty")
         rows = {name: self.take(name, slots) for name in self._columns}
-        return Batch(*map(rows.pop, FIELDS), weights, ids).with_extras(rows)
+        return Batch._make([*map(rows.pop, FIELDS), weights, ids]).with_extras(rows)
 
     def take(self, name: str, slots: np.ndarray) -> np.ndarray:
         if name not in self._packed:

@@ -177,6 +177,3 @@ def _shares(
             shares[i] = 0.0
         else:
             shares[i] = sums[uint64(first_leaf + slot)] / total if total else 1.0 / size
-
-
-fill_shares, find_slots, set_masses = _shares, _find, _set  # Imported by fused/step.py.
