@@ -14,10 +14,10 @@ class _Everything:
 
 def compile_function(function, arrays, threads=1):
     tensors = [torch.tensor(array) for array in arrays]
-    with Recorder(tensors, _Everything()) as recorder:
+    recorder = Recorder(tensors, _Everything())
+    with recorder.recording():
         result = function(*tensors)
     nodes, output = recorder.finish(result)
-    recorder.undo()
     program = Program(nodes, recorder.inputs, threads)
 
     def run(*arrays):

@@ -35,15 +35,13 @@ class Compiled:
         threads: int,
     ) -> None:
         self._learner, self._call, self._learns = learner, call, learns
-        with own_torch(learner.threads), torch.set_grad_enabled(learns), generators.kept():
-            inspector = Inspector(learner, call)
-            recorder, nodes, self.output = self._record(inspector, examples)
-            self.guards, self._draws = Guards(inspector.reach.facts), recorder.draws
-            self._written = recorder.written
-            self.program = Program(nodes, recorder.inputs, threads)
-            # Rounding can flip a ReLU in one trial. A real difference shows in all of them.
-            if not any(self._agrees(examples, seed) for seed in range(_TRIALS)):
-                raise NotFusable("a trial of the compiled code differs from torch's result")
+        try:
+            with own_torch(learner.threads), torch.set_grad_enabled(learns), generators.kept():
+                self._compile(examples, threads)
+        except NotFusable:
+            raise
+        except Exception as error:  # If the fault is the agent's own, torch will raise it again.
+            raise NotFusable(f"compiling it raised {error!r}") from error
         self.inputs = [np.array(example) for example in examples]
         self.program.bind(self.inputs)
 
@@ -53,20 +51,23 @@ class Compiled:
             draw()
         if self.program.run():
             raise IndexError("an index is out of range, such as an action that the task lacks")
-        return self.output
+        return self._output
 
     def _mode(self) -> Any:
         return self._learner.in_training_mode() if self._learns else nullcontext()
 
-    def _record(self, inspector: Inspector, examples: Sequence[np.ndarray]) -> Any:
-        tensors = [torch.tensor(example) for example in examples]
+    def _compile(self, examples: Sequence[np.ndarray], threads: int) -> None:
+        inspector, tensors = Inspector(self._learner, self._call), list(map(torch.tensor, examples))
         recorder = Recorder(tensors, inspector.reach.addresses)
-        try:
-            with self._mode(), inspector.undoing(), recorder, inspector.watching():
-                result = self._call(*tensors)
-            return recorder, *recorder.finish(result)
-        finally:
-            recorder.undo()
+        with self._mode(), inspector.undoing(), recorder.recording(), inspector.watching():
+            result = self._call(*tensors)
+        nodes, self._output = recorder.finish(result)
+        self.guards = Guards(inspector.reach.facts)
+        self._draws, self._written = recorder.draws, recorder.written
+        self.program = Program(nodes, recorder.inputs, threads)
+        # Rounding can flip a ReLU in one trial. A real difference shows in all of them.
+        if not any(self._agrees(examples, seed) for seed in range(_TRIALS)):
+            raise NotFusable("a trial of the compiled code differs from torch's result")
 
     def _agrees(self, examples: Sequence[np.ndarray], seed: int) -> bool:
         """With other data than were recorded, and the same noise, both change the same things."""

@@ -90,6 +90,13 @@ def mean(x: Node, dim: Any = None, keepdim: bool = False) -> Node:
     return sums * (sums.size / x.size)
 
 
+@operation()
+def _var(x: Node, dim: Any = None, correction: float | None = 1, keepdim: bool = False) -> Node:
+    gaps = x - mean(x, dim)
+    squares = total(gaps * gaps, dim)
+    return squares / (x.size / squares.size - (1 if correction is None else correction))
+
+
 def extreme(op: str, x: Node, dim: Any = None, keepdim: bool = False) -> Node:
     return graph.reduce(op, x, _axes(x, dim))
 
@@ -363,6 +370,7 @@ OPERATIONS |= {
     "huber_loss_backward": lambda slope, x, y, kind, delta: (
         _shared(slope, x, kind) * clamp(x - y, -delta, delta)
     ),
+    "var_mean": lambda x, dim=None, **options: (_var(x, dim, **options), mean(x, dim)),
     "amax": partial(extreme, "maximum"),
     "amin": partial(extreme, "minimum"),
     "max": partial(_with_place, "maximum"),

@@ -73,7 +73,7 @@ class Inspector:
             return self._await_return
         self._inspected.add(frame.f_code)
         try:
-            with torch._C._DisableTorchDispatch():
+            with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
                 self._inspect(frame)
         except NotFusable as refusal:
             self._refusal = refusal

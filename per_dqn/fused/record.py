@@ -6,14 +6,18 @@ makes a view needs no code, and a write is seen through all the tensors that sha
 
 import math
 import sys
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from per_dqn.fused import convolutions, graph  # noqa: F401 (It adds its operations.)
 from per_dqn.fused.graph import Node, Window
@@ -25,8 +29,24 @@ from per_dqn.fused.refusal import NotFusable
 _ALSO_VIEWS = "_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"
 # Of each way to draw noise, the way to draw the same into a tensor that exists.
 _DRAWS = {"randn": "normal_", "randn_like": "normal_", "rand": "uniform_", "rand_like": "uniform_"}
+_DRAWS |= {"randint": "random_"}
 _FILLS = "normal_", "uniform_", "bernoulli_", "exponential_", "random_"
+_IN_PYTHON = "a tensor's value in Python"
 _OF_THE_RESULT = "dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"
+
+
+class _AboveDispatch(TorchFunctionMode):
+    """Two calls that read values where the dispatcher does not show them, or needs not."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is functional.one_hot and (classes := (*args, *kwargs.values(), -1)[1]) > 0:
+            return (args[0].unsqueeze(-1) == torch.arange(classes)).long()
+        if func in (torch.tensor, torch.as_tensor, Tensor.new_tensor):
+            rows = [each for each in args if isinstance(each, list | tuple)]
+            if any(isinstance(leaf, Tensor) for leaf in tree_leaves(rows)):
+                raise NotFusable(f"{users_line()} uses {_IN_PYTHON}; use torch.stack")
+        return func(*args, **kwargs)
 
 
 class Recorder(TorchDispatchMode):
@@ -49,16 +69,21 @@ class Recorder(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # Or the first recording imports Dynamo, which takes 1.5 s.
 
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """What is written to lasting tensors is put back afterwards."""
+        try:
+            with _AboveDispatch(), self:
+                yield
+        finally:
+            for whole, saved in zip(self.written, self._before, strict=True):
+                whole.copy_(saved)
+
     def finish(self, result: Tensor) -> tuple[list[Node], np.ndarray]:
         """The graph, and the array into which it writes the result."""
         output = np.zeros(result.shape, _dtype(result))
         store = _store(self._read(result), Buffer.of(output))
         return graph.simplify([*self._stores.values(), store]), output
-
-    def undo(self) -> None:
-        """Put back what the call wrote to lasting tensors."""
-        for whole, saved in zip(self.written, self._before, strict=True):
-            whole.copy_(saved)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         tracer = sys.gettrace()
@@ -75,7 +100,10 @@ class Recorder(TorchDispatchMode):
     def _dispatch(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name = func.overloadpacket.__name__
         if name == "_local_scalar_dense":
-            raise NotFusable("a tensor's value in Python, as .item() and `if` do")
+            raise NotFusable(f"{_IN_PYTHON}, as .item() and `if` do")
+        with self:  # Within a decomposition, torch leaves composite operations whole.
+            if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+                return result
         if name == "lift_fresh":
             self._read_from(args[0], args[0].clone())
         elif name == "copy_":
@@ -90,6 +118,8 @@ class Recorder(TorchDispatchMode):
 
     def _operate(self, func: Any, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         result = func(*args, **kwargs)
+        if isinstance(result, Tensor) and not result.numel():
+            return result
         options = {key: value for key, value in kwargs.items() if key not in _OF_THE_RESULT}
         try:
             values = operation(*self._nodes(args), **dict(self._nodes(list(options.items()))))
@@ -97,7 +127,7 @@ class Recorder(TorchDispatchMode):
             raise NotFusable(f"{func}, which is not compiled with these arguments") from None
         pairs = zip(result, values, strict=True) if type(result) is tuple else [(result, values)]
         for tensor, value in pairs:
-            if tensor is not None:
+            if tensor is not None and tensor.numel():
                 self._define(tensor, value)
         return result
 
@@ -105,8 +135,6 @@ class Recorder(TorchDispatchMode):
         """Run an operation as simpler ones, which come back here. A view needs nothing."""
         aten: Any = torch.ops.aten
         with self:
-            if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
-                return result
             if func.is_view or name in _ALSO_VIEWS or torch.Tag.inplace_view in func.tags:
                 return NotImplemented
             if name.startswith("_foreach_"):
@@ -126,15 +154,15 @@ class Recorder(TorchDispatchMode):
         try:
             with self:
                 return decomposition_table[func](*args, **kwargs)
-        except NotFusable:
-            raise NotFusable(f"{func}, which is not compiled") from None
+        except NotFusable as cause:
+            raise NotFusable(f"{func}, which is not compiled") from cause
         finally:
             self._open.pop()
 
     def _draw(self, func: Any, fill: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
         """Noise comes from torch's generator, in torch's order, so both backends see the same."""
         in_place = func.overloadpacket.__name__ == fill
-        options = args[1:] if in_place else ()
+        options = args[1:] if in_place else args[:-1] if fill == "random_" else ()
         if kwargs.get("generator") or any(isinstance(option, Tensor) for option in options):
             raise NotFusable("noise from a generator of its own, or with a tensor of probabilities")
         result = func(torch.empty_like(args[0]), *options) if in_place else func(*args, **kwargs)

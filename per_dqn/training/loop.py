@@ -35,7 +35,9 @@ class Trainer:
         agent, horizon = settings.agent, settings.horizon
         self.beta = Linear(settings.beta, settings.beta_end, horizon)
         self.lr = Linear(agent.lr, agent.lr if agent.lr_end is None else agent.lr_end, horizon)
-        self.calibrator = Calibrator(settings, learner.task, learner.scaling, collector.lengths)
+        self.calibrator = Calibrator(
+            settings, learner.task, learner.scaling, collector.lengths, learner.luck
+        )
         self.step = 0
         self.recent_updates: deque[tuple[Any, ...]] = deque(maxlen=32)  # For the curves.
         self._batch_size = agent.batch_size

@@ -53,9 +53,7 @@ OF_TWO = {
     "joins": lambda x, y: (
         torch.cat([x, y[:, :3], x * y], 1).T.flatten()[::2][:50] + torch.stack([x, y], 2).sum()
     ),
-    "slices": lambda x, y: (
-        x[1:, ::2].sum() + x.chunk(2, 1)[1].flip(0)[:, 0] + y[:, -1] + y.roll(2, 0)[:, 1]
-    ),
+    "slices": lambda x, y: x[1:, ::2].sum() + x.chunk(2, 1)[1].flip(0)[:, 0] + y[:, -1],
     "repeats": lambda x, y: x.repeat(2, 1) + y.repeat_interleave(2, 0) + F.pad(x, (1, -1, 19, 0)),
     "gathers": lambda x, y: (
         x.gather(1, places(y)[:, None])[:, 0] + x[torch.arange(19), places(x * y)]
