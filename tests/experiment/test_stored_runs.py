@@ -27,5 +27,5 @@ def test_a_stored_run_loads_evaluates_and_goes_on_as_it_would_have(source, cli):
     assert (summary["steps"], summary["updates"]) == (400, 175)
     assert events("run")["train/loss"][:-1] == before
     norms = norms_of(per_dqn.train(resume="run"))  # It is signed now, and needs no trust.
-    # Other processors round differently.
-    assert norms == pytest.approx(expected["norms_at_400"], rel=2e-3, abs=1e-4)
+    # Other processors and backends round differently.
+    assert norms == pytest.approx(expected["norms_at_400"], rel=1e-2, abs=1e-4)

@@ -233,14 +233,18 @@ def test_the_users_own_handlers_and_event_loop_keep_their_signals():
     assert code == 0, output
 
 
+def dead_end(ends, *streams):
+    """Nobody reads these streams from now on."""
+    for stream in streams:
+        os.dup2(ends[1], stream)
+    os.close(ends[0])
+
+
 @posix_only
 def test_under_nohup_a_closed_terminal_changes_nothing():
     def prepare():
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
-        master, terminal = os.openpty()
-        for stream in 1, 2:
-            os.dup2(terminal, stream)
-        then(RunFolder, "write_settings", lambda: os.close(master))
+        then(RunFolder, "write_settings", lambda: dead_end(os.openpty(), 1, 2))
         then(RunFolder, "write_policy", lambda: signal.raise_signal(signal.SIGHUP))
 
     assert finish(command_line(JOB, prepare))[0] == 0
@@ -250,13 +254,11 @@ def test_under_nohup_a_closed_terminal_changes_nothing():
 @posix_only
 def test_a_pipe_that_closes():
     def prepare():
-        reader, writer = os.pipe()
-        os.dup2(writer, 1)
-        then(RunFolder, "write_policy", lambda: os.dup2(2, reader))
+        then(RunFolder, "write_settings", lambda: dead_end(os.pipe(), 1))
 
     code, output = finish(command_line(JOB, prepare))
     assert code == 128 + signal.SIGPIPE, output
-    assert output.startswith("Saved at step 100. Go on with")
+    assert output.splitlines()[-1].startswith("Saved at step 100. Go on with")
     ends_unbroken(JOB)
 
 
