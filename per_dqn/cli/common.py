@@ -11,7 +11,6 @@ from typing import NoReturn
 
 from per_dqn.config.application import Location
 from per_dqn.errors import PerDqnError, SettingsError
-from per_dqn.run.archive import writing
 from per_dqn.secrets import scrub
 
 
@@ -27,17 +26,31 @@ def command(main: Callable[[], None]) -> Callable[[], None]:
         sys.excepthook = lambda *e: sys.stderr.write(scrub("".join(traceback.format_exception(*e))))
         try:
             main()
-            sys.stdout.flush()
         except PerDqnError as error:
             print(f"error: {error}", file=sys.stderr)
             sys.exit(2 if isinstance(error, SettingsError) else 1)
         except KeyboardInterrupt:
             sys.exit(130)
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python's last flush would fail too.
+            if _streams_work("\n"):
+                raise  # The pipe is the environment's.
             sys.exit(141)
+        finally:
+            _streams_work("")
 
     return guarded
+
+
+def _streams_work(text: str) -> bool:
+    """One that has lost its reader is shut off, or Python's last flush would fail too."""
+    broken = False
+    for stream in sys.stdout, sys.stderr:
+        try:
+            print(end=text, file=stream, flush=True)
+        except OSError:
+            broken = True
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    return not broken
 
 
 class Parser(argparse.ArgumentParser):
@@ -65,16 +78,6 @@ def location_of(args: argparse.Namespace) -> Location:
     if path and not Path(path).exists() and (beside := Path(sys.argv[0]).parent / path).is_dir():
         path = beside
     return Location.of(args.config_name, args.config_dir, path)
-
-
-def output_file(path: Path) -> Path:
-    """The path, with its folder made."""
-    path = path.expanduser()
-    if path.is_dir():
-        raise SettingsError(f"{path} is a folder; name a file")
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-    return path
 
 
 def count(text: str) -> int:

@@ -47,9 +47,11 @@ def compose(
     name = str(typed["env"] if "env" in typed else read([], "env")["env"])
     picks, name, family, actions = _picks(name, config_of().hydra.runtime.choices, read, probe)
     keywords, config = keywords | {"env": name}, config_of(*picks)
+    paths = _hydras_folders(config, name, here)
+    lines += [f"hydra.run.dir={literal(paths['run_dir'])}"] if "run_dir" in paths else []
     values, unresolved = read(picks), flatten(merged(OmegaConf.to_container(config), keywords))
     suggested = {key for key, value in unresolved.items() if "${suggested:" in str(value)}
-    paths = _take_paths(values, config, here)
+    paths |= _take_paths(values, here)
     _settle_agent(values["agent"], typed, suggested)
     if re.match(r"per_dqn\.(?!.*Proportional)", str(values["replay"]["_target_"])):
         for key in values["replay"].keys() & {key.removeprefix("replay.") for key in suggested}:
@@ -119,18 +121,22 @@ def _values(config: DictConfig, keywords: dict[str, Any], keys: Sequence[str]) -
     return values
 
 
-def _take_paths(values: dict[str, Any], config: DictConfig, here: str) -> dict[str, str]:
-    config.env = values["env"]
+def _hydras_folders(config: DictConfig, env: str, here: str) -> dict[str, str]:
+    config.env = env
     with resolving(config):
         folders = str(config.hydra.run.dir), str(config.hydra.sweep.subdir)
     run_dir, subdir = (secrets.scrub(folder).replace(secrets.HIDDEN, "") for folder in folders)
-    paths = {} if run_dir == "." else {"run_dir": run_dir}
-    paths |= {key: str(decode(path, key)) for key in PATH_KEYS if (path := values.pop(key, None))}
-    paths = {key: absolute(path, here) for key, path in paths.items()}
+    config.hydra.runtime.output_dir = absolute(run_dir, here)
+    return {"subdir": subdir} | ({} if run_dir == "." else {"run_dir": absolute(run_dir, here)})
+
+
+def _take_paths(values: dict[str, Any], here: str) -> dict[str, str]:
+    paths = {key: decode(path, key) for key in PATH_KEYS if (path := values.pop(key, None))}
+    paths = {key: absolute(str(path), here) for key, path in paths.items()}
     values["init_from"] = paths.pop("init_from", None)
     if values["demos"] and os.path.exists(absolute(str(values["demos"]), here)):
         values["demos"] = absolute(str(values["demos"]), here)
-    return paths | {"subdir": subdir}
+    return paths
 
 
 def _settle_agent(agent: dict[str, Any], typed: dict[str, Any], suggested: set[str]) -> None:

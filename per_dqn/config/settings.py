@@ -377,7 +377,7 @@ class Settings(Section, validate_default=True):
     def differences(self, other: "Settings") -> dict[str, tuple[Any, Any]]:
         """By dotted key, this value and the other's. A secret may change, and so never differs."""
         own, others = self.by_key(), other.by_key()
-        keys = [key for key in own | others if {} not in (own.get(key), others.get(key))]
+        keys = [key for key in own | others if not key.endswith("env_kwargs")]  # Only if empty.
         pairs = {key: (own.get(key, "unset"), others.get(key, "unset")) for key in keys}
         return {key: two for key, two in pairs.items() if two[0] != two[1] and HIDDEN not in two}
 

@@ -20,7 +20,7 @@ def locate(key: str, target: str, base: type, or_function: bool = False) -> Any:
     found = target.found if isinstance(target, Live) else _by_name(key, target)
     if isinstance(found, type) and issubclass(found, base):
         return found
-    package = found.__module__.partition(".")[0] if inspect.isfunction(found) else "builtins"
+    package = str(found.__module__).partition(".")[0] if inspect.isfunction(found) else "builtins"
     if or_function and (isinstance(target, Live) or package not in sys.stdlib_module_names):
         return found
     kinds = f"a class that is a {base.__name__}{', or a function of yours' * or_function}"

@@ -21,6 +21,7 @@ from per_dqn.guest.state import restored
 from per_dqn.training.console import Console
 
 _TAKE_CLASSES = "_target_", "head", "target_rule", "fields", "stages", "wrappers", "callbacks"
+_NAMED = str | type | Mapping  # As against a callback that is built already.
 _one_at_a_time = threading.RLock()
 
 
@@ -64,11 +65,10 @@ def split_arguments(
                 lines.append(f"{key}={literal(value)}")
             else:
                 keywords = merged(keywords, nested(_entries(key, value)))
-    given = keywords.pop("callbacks", None)
-    built = [each for each in given or () if not isinstance(each, str | type | Mapping)]
-    if given is not None and (not built or len(built) < len(given)):
-        keywords["callbacks"] = [each for each in given if isinstance(each, str | type | Mapping)]
-    return lines, _plain("", keywords), built
+    given = keywords.pop("callbacks", [])
+    if by_name := [each for each in given if isinstance(each, _NAMED)]:
+        keywords["callbacks"] = by_name
+    return lines, _plain("", keywords), [each for each in given if not isinstance(each, _NAMED)]
 
 
 def _names_a_config(key: str, value: Any) -> bool:

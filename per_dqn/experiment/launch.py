@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import pickle
 import shutil
 import sys
 import threading
@@ -233,31 +234,38 @@ class _Listed(Task):
     jobs: dict[int, Job]
     folder: Path
     quiet: bool
+    _carried: dict[int, Job] = dataclasses.field(default_factory=dict)
 
     def leave_process(self) -> None:
-        """Or each job would carry all the others. A secret stays in memory."""
+        """The jobs go into files, or each would carry all the others. A secret stays in memory."""
+        self._carried = {n: job for n, job in self.jobs.items() if _holds_secret(job.settings)}
         with writing(self.folder.parent):
             self.folder.mkdir(parents=True)
-            for number in [n for n, job in self.jobs.items() if not _holds_secret(job.settings)]:
-                (self.folder / f"{number}.job").write_bytes(
-                    cloudpickle.dumps(self.jobs.pop(number))
-                )
+            for number in self.jobs.keys() - self._carried.keys():
+                try:
+                    pickled = cloudpickle.dumps(self.jobs[number])
+                except (TypeError, pickle.PicklingError) as error:
+                    raise SettingsError(
+                        f"a job can't be sent to another process: {error}; add hydra/launcher=basic"
+                    ) from None
+                (self.folder / f"{number}.job").write_bytes(pickled)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"jobs": self._carried}
 
     @property
     def job_overrides(self) -> list[list[str]]:
-        jobs = map(self._job, range(len(self.jobs) + len(list(self.folder.glob("*.job")))))
+        jobs = self.jobs.values()
         return [[*job.overrides, f"hydra.sweep.subdir={literal(str(job.path))}"] for job in jobs]
 
     def run(self, number: int, overrides: list[str]) -> None:
-        self._job(number).run(self.parallel, self.quiet or self.parallel)
+        file = self.folder / f"{number}.job"
+        job = self.jobs.get(number) or pickle.loads(file.read_bytes())
+        job.run(self.parallel, self.quiet or self.parallel)
 
     def died(self, number: int, reason: str) -> None:
-        if not (job := self._job(number)).finished:
-            job.fail(reason)
-
-    def _job(self, number: int) -> Job:
-        file = self.folder / f"{number}.job"
-        return self.jobs.get(number) or cloudpickle.loads(file.read_bytes())
+        if not self.jobs[number].finished:
+            self.jobs[number].fail(reason)
 
 
 @contextlib.contextmanager

@@ -85,7 +85,9 @@ def label_of(overrides: Sequence[str], keywords: dict[str, Any]) -> str:
     typed = {line.lstrip("+~").partition("=")[0]: line.lstrip("+") for line in public(overrides)}
     pairs = flatten(hidden(keywords)).items()
     for key, value in sorted(pairs, key=lambda pair: pair[0].startswith("env_kwargs")):
-        if HIDDEN not in repr(value) and not key.endswith(("_factory", "$type", "wrappers", "_target_")):
+        if HIDDEN not in repr(value) and not key.endswith(
+            ("_factory", "$type", "wrappers", "_target_")
+        ):
             typed[key] = f"{key}={value}"
     words = [
         safe_name(re.sub(r"[\s'\"\[\]{}]", "", line.removeprefix("env_kwargs.")), _LONGEST_OVERRIDE)

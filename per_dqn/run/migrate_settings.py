@@ -1,5 +1,6 @@
 """The settings of a run of format 1 or 2, as today's."""
 
+import re
 from typing import Any
 
 # What a run did before each key existed.
@@ -25,4 +26,18 @@ def migrated_settings(values: dict[str, Any]) -> dict[str, Any]:
         today["replay"].setdefault("relative", False)
     preprocess = values.get("preprocess", {})
     today["preprocess"] = {k: v for k, v in preprocess.items() if k not in _PART_OF_THE_TASK}
+    kwargs = dict(values.get("env_kwargs", {}))
+    limit = kwargs.get("max_episode_steps")
+    if _shows_atari_screens(values) and isinstance(limit, int | float) and limit > 0:
+        del kwargs["max_episode_steps"]  # It counted frames then, and counts steps now.
+        today["env_kwargs"] = kwargs | {"max_num_frames_per_episode": int(limit)}
     return today
+
+
+def _shows_atari_screens(values: dict[str, Any]) -> bool:
+    """From the settings alone, since reading a run imports no environment."""
+    env, preprocess = str(values.get("env")), values.get("preprocess", {})
+    as_for_atari = preprocess.get("frame_stack") == 4 and preprocess.get("clip_rewards")
+    old_id = as_for_atari and re.fullmatch(r"\w+-v[04]", env)
+    is_atari = re.search(r"(^|:)(ale_py:|ALE/)|NoFrameskip-v", env) or old_id
+    return bool(is_atari) and values.get("env_kwargs", {}).get("obs_type") != "ram"

@@ -40,7 +40,12 @@ def test_hydras_own_flags(cli, arguments, shown):
 
 def test_the_shell_completes_our_groups(cli, monkeypatch):
     monkeypatch.setenv("COMP_LINE", "python train.py replay=r")
-    assert cli("-sc", "query=bash")[1].split() == ["replay=rank", "replay=reaper", "replay=recency", "replay=relo"]
+    assert cli("-sc", "query=bash")[1].split() == [
+        "replay=rank",
+        "replay=reaper",
+        "replay=recency",
+        "replay=relo",
+    ]
 
 
 def test_a_config_path_with_hydras_resolvers(cli):
@@ -56,10 +61,11 @@ def test_a_config_path_with_hydras_resolvers(cli):
 
 def test_hydras_run_folder_with_chdir(cli):
     here = os.getcwd()
-    job = "hydra.run.dir=out hydra.job.chdir=true hydra.output_subdir=.hydra"
-    assert cli(*JOB, *job.split())[0] == 0
-    assert RunFolder("out").read_summary()["steps"] == 60
-    assert Path("out/.hydra/overrides.yaml").is_file()
+    job = "hydra.run.dir=out${now:%f} hydra.job.chdir=true hydra.output_subdir=.hydra"
+    assert cli(*JOB, *job.split(), "log.info=[${hydra:runtime.output_dir}]")[0] == 0
+    [out] = Path.cwd().iterdir()
+    assert RunFolder(out).read_settings().log.info == [str(out)]
+    assert (out / ".hydra/overrides.yaml").is_file()
     assert os.getcwd() == here
 
 

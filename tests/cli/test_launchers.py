@@ -21,6 +21,7 @@ from per_dqn.run.folder import RunFolder
 
 def test_joblib_survives_a_job_that_kills_its_process():
     job = f"-m hydra/launcher=joblib hydra.launcher.n_jobs=2 {TINY} env=toys:OneState-v0"
+    job += " backend=torch"
     code, output = finish(
         start_warm(ROOT / "train.py", *job.split(), "+env_kwargs.fault=die,none", "run_dir=s")
     )
@@ -33,6 +34,7 @@ def test_joblib_survives_a_job_that_kills_its_process():
 
 def test_the_optuna_example_searches_alpha_beta_and_the_learning_rate(cli):
     search = "--config-name search hydra/launcher=basic hydra.sweeper.n_trials=3 run_dir=search"
+    search += " backend=torch"
     code, _, err = cli(*f"{search} {TINY}".split())
     assert code == 0, err
     results = yaml.safe_load(Path("search/optimization_results.yaml").read_text())
@@ -78,7 +80,7 @@ def test_a_preempted_submitit_job_is_requeued_and_resumes():
         os.kill(worker.pid, number)
     code, output = finish(process)
     assert code == 0, output
-    assert len(list(folder.path.glob("events.*"))) == 2  # One for each process.
+    assert len(list(folder.path.glob("events.*.per-dqn"))) == 2  # One for each process.
     assert final_state(folder.path) == final_state(train(job).run_dir)
     with Path("out/results.csv").open() as file:
         assert [row["status"] for row in csv.DictReader(file)] == ["finished"]
@@ -88,6 +90,7 @@ def test_a_preempted_submitit_job_is_requeued_and_resumes():
 @pytest.mark.parametrize("whom", ["the sweep", "one worker", "all"])
 def test_a_signal_to_a_joblib_sweep_saves_every_run(whom):
     job = f"-m hydra/launcher=joblib hydra.launcher.n_jobs=3 {TINY} env=faulty:Slow-v0 steps=1e6"
+    job += " backend=torch"
     process = start_warm(ROOT / "train.py", *job.split(), "seed=0,1", "run_dir=s")
     folders = [RunFolder(f"s/00{seed}-seed={seed}") for seed in (0, 1)]
     tables = [folder.metrics_file for folder in folders]

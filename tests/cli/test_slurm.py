@@ -57,7 +57,7 @@ def test_a_job_that_meets_its_time_limit_is_requeued_and_ends_as_an_unbroken_one
     [run] = runs()
     log = "".join(path.read_text() for path in Path("s/.submitit").glob("*/*_log.*"))
     assert "this job is timed-out" in log
-    assert len(list(run.path.glob("events.*"))) > 1  # One for each process.
+    assert len(list(run.path.glob("events.*.per-dqn"))) > 1  # One for each process.
     assert final_state(run.path) == final_state(train(job).run_dir)
 
 

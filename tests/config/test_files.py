@@ -87,7 +87,9 @@ def test_a_config_that_the_defaults_would_override_is_refused():
 
 
 def test_dotted_keys_and_quoted_text():
-    text = "env: tasks:Recording-v0\nagent.lr: 0.1\nagent: {tau: 0.5}\nlog:\nenv_kwargs: {'on': 'NO'}"
+    text = (
+        "env: tasks:Recording-v0\nagent.lr: 0.1\nagent: {tau: 0.5}\nlog:\nenv_kwargs: {'on': 'NO'}"
+    )
     found = composed(text)
     assert (found.agent.lr, found.agent.tau, found.env_kwargs) == (0.1, 0.5, {"on": "NO"})
 

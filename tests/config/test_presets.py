@@ -8,6 +8,7 @@ from per_dqn.config import DQNSettings, SACSettings, Settings, TD3Settings
 from per_dqn.config.application import Location
 from per_dqn.config.settings import flatten
 from per_dqn.experiment.launch import Job
+from per_dqn.run.migrate_settings import migrated_settings
 
 
 @pytest.mark.parametrize(
@@ -114,3 +115,9 @@ def test_settings_built_by_hand_have_the_command_lines_defaults(env, agent):
     typed = f"env={env} steps=600 agent={agent().name} agent.lr=0.5 presets=false"
     left_to_the_scheme = {"replay.eps", "replay.clip"}
     assert by_hand.differences(settings_for(typed)).keys() == left_to_the_scheme
+
+
+def test_an_old_atari_run_keeps_its_limit_in_frames():
+    old = {"env": "ALE/Pong-v5", "env_kwargs": {"max_episode_steps": 400}}
+    assert migrated_settings(old)["env_kwargs"] == {"max_num_frames_per_episode": 400}
+    assert migrated_settings(old | {"env": "Taxi-v4"})["env_kwargs"] == old["env_kwargs"]

@@ -120,4 +120,7 @@ def test_a_traceback_leaves_it_out():
         "gymnasium.register('Door-v0', make)"
     )
     job = [sys.executable, ROOT / "train.py", "env=door:Door-v0", f"env_kwargs.token={SECRET}"]
-    assert f"OSError: {HIDDEN} is refused" in subprocess.run(job, capture_output=True, text=True).stderr
+    assert (
+        f"OSError: {HIDDEN} is refused"
+        in subprocess.run(job, capture_output=True, text=True).stderr
+    )

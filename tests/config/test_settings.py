@@ -147,7 +147,9 @@ def test_help_leads_with_the_usual_keys_and_explains_every_other(cli):
 
 
 def test_the_settings_stand_without_hydra_and_torch():
-    code = "import sys, per_dqn.config as c; c.Settings(); print({'hydra', 'torch'} & {*sys.modules})"
+    code = (
+        "import sys, per_dqn.config as c; c.Settings(); print({'hydra', 'torch'} & {*sys.modules})"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT).strip() == b"set()"
 
 
