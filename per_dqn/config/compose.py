@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, read_write
 
 from per_dqn import secrets
 from per_dqn.config.application import Location, hydra_compose, resolving
@@ -126,7 +126,8 @@ def _hydras_folders(config: DictConfig, env: str, here: str) -> dict[str, str]:
     with resolving(config):
         folders = str(config.hydra.run.dir), str(config.hydra.sweep.subdir)
     run_dir, subdir = (secrets.scrub(folder).replace(secrets.HIDDEN, "") for folder in folders)
-    config.hydra.runtime.output_dir = absolute(run_dir, here)
+    with read_write(config.hydra):
+        config.hydra.runtime.output_dir = absolute(run_dir, here)
     return {"subdir": subdir} | ({} if run_dir == "." else {"run_dir": absolute(run_dir, here)})
 
 
