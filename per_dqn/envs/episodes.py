@@ -186,8 +186,8 @@ class Episodes:
         if self._action_space is None:
             self._range = _plausible_range(task.observations)
         self.task = self._wanted_task = task
-        self._encode, self.decode = task.observations.encode, task.actions.decode
-        self._legal, self._action_space = task.legal, acted
+        self._encode: Callable[[Any], Any] = task.observations.encode
+        self.decode, self._legal, self._action_space = task.actions.decode, task.legal, acted
 
     def _out_of_range(self, obs: Any, row: np.ndarray) -> None:
         if not np.isfinite(row).all():

@@ -52,8 +52,10 @@ class EnvInstances:
 
     def close(self) -> None:
         with contextlib.ExitStack() as stack:  # One that fails must not keep the others open.
-            for each in *self._open, *filter(None, [self.workers]):
-                stack.callback(each.close)
+            for env in self._open:
+                stack.callback(env.close)
+            if self.workers:
+                stack.callback(self.workers.close)
             self._open, self.workers = [], None
 
     def _another(self, factory: EnvFactory, name: Instance, *advice: str) -> gym.Env:

@@ -110,10 +110,11 @@ class EnvFactory:
 
     @contextlib.contextmanager
     def _constructing(self, instance: Instance) -> Iterator[None]:
-        """A constructor may draw from the global generators, and an earlier one may have moved.
+        """A constructor may draw from the global generators, and may change the current folder.
 
-        The folder that it changes to itself stays current, since the environment may rely on that.
+        The environment may rely on such a change, so it stands, whichever instance made it.
         """
+        before = os.getcwd()
         with contextlib.suppress(OSError):
             os.chdir(self.folder)
         if isinstance(self.origin, EnvSpec):
@@ -121,6 +122,8 @@ class EnvFactory:
         entropy = np.random.SeedSequence([self.settings.seed, *instance, len(instance)])
         with generators.seeded(int(entropy.generate_state(1)[0])):
             yield
+        if os.getcwd() == self.folder:
+            os.chdir(before)
 
 
 def make_env(settings: Settings) -> gym.Env:

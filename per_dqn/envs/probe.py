@@ -50,7 +50,8 @@ def traits(settings: Settings) -> Traits:
 @contextlib.contextmanager
 def keeping() -> Iterator[None]:
     """Inside, the instance that `traits` opens is left for the run: some engines start once."""
-    token = _kept.set(kept := [])
+    kept: list[tuple[EnvFactory, gym.Env]] = []
+    token = _kept.set(kept)
     try:
         yield
     finally:

@@ -54,7 +54,8 @@ def apart_from_main(spec: EnvSpec) -> EnvSpec:
     """A worker has not run the script, or the notebook, in which the environment was defined."""
     if not str(spec.entry_point).startswith("__main__:"):
         return spec
-    return dataclasses.replace(spec, entry_point=load_env_creator(str(spec.entry_point)))
+    creator: Any = load_env_creator(str(spec.entry_point))
+    return dataclasses.replace(spec, entry_point=creator)
 
 
 def portable_specs() -> list[bytes]:
@@ -77,7 +78,7 @@ def adopt(pickled: Sequence[bytes]) -> None:
             gym.registry.setdefault(spec.id, spec)
 
 
-def _create(pickled: bytes, /, **kwargs: Any) -> gym.Env:
+def _create(pickled: bytes, /, **kwargs: Any) -> Any:
     with warnings.catch_warnings(action="ignore"):  # Its module may register the id again.
         creator = pickle.loads(pickled)
         creator = load_env_creator(creator) if isinstance(creator, str) else creator

@@ -64,7 +64,7 @@ def _only_computes(kind: type) -> bool:
     for name, member in (pair for base in own for pair in vars(base).items()):
         if inspect.isfunction(member) and name != "__init__":
             found = inspect.getclosurevars(member)
-            reached = (found.globals | found.nonlocals | {"__class__": 0}).values()
+            reached = {**found.globals, **found.nonlocals, "__class__": 0}.values()
             if _WRITERS & set(member.__code__.co_names) or not all(map(_is_arithmetic, reached)):
                 return False
         elif isinstance(member, list | dict | set) and not name.startswith("__"):

@@ -53,7 +53,7 @@ class Copied(gym.Wrapper):
 def time_limit(env: gym.Env) -> int | None:
     """The longest declared limit. Wrappers may make an episode longer or shorter than that."""
     spec = env.unwrapped.spec
-    return max(_time_limits(env), default=spec and spec.max_episode_steps)
+    return max(_time_limits(env), default=spec.max_episode_steps if spec else None)
 
 
 def check_wrappers(env: gym.Env) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 _CALLS_TO_WATCH = 300
+_np_random: Any = np.random  # Its stubs lack two public functions.
 
 
 class _Global:
@@ -80,12 +81,12 @@ class _NumPy(_Global):
         own = self._spare = self._spare or MT19937(0)
         own.hides_state = True
         if self._outer is None:
-            self._outer = np.random.get_bit_generator()
-            np.random.set_bit_generator(own)
+            self._outer = _np_random.get_bit_generator()
+            _np_random.set_bit_generator(own)
             self.set(self._waiting or self.get())
         else:
             self._waiting = self.get()  # Normal numbers come in pairs, and one may be left.
-            np.random.set_bit_generator(self._outer)
+            _np_random.set_bit_generator(self._outer)
             self._outer = None
         own.hides_state = False
 
@@ -146,11 +147,11 @@ def seed(number: int, device: Any = None) -> None:
 @contextlib.contextmanager
 def kept(device: Any = None) -> Iterator[None]:
     """What is drawn or seeded inside leaves no trace."""
-    state, bit_generator = state_dict(device), np.random.get_bit_generator()
+    state, bit_generator = state_dict(device), _np_random.get_bit_generator()
     try:
         yield
     finally:
-        np.random.set_bit_generator(bit_generator)
+        _np_random.set_bit_generator(bit_generator)
         load_state_dict(state, device)
 
 
@@ -158,7 +159,7 @@ def kept(device: Any = None) -> Iterator[None]:
 def seeded(number: int, device: Any = None) -> Iterator[None]:
     """The generators start from `number`, and afterwards go on from where they were."""
     with kept(device):
-        np.random.set_bit_generator(np.random.MT19937(0))  # The caller may have chosen another.
+        _np_random.set_bit_generator(np.random.MT19937(0))  # The caller may have chosen another.
         seed(number, device)
         yield
 
@@ -169,6 +170,10 @@ class OwnGenerators:
     So an episode that draws from them can be repeated, whatever else draws in between. Swapping
     takes time, so after its first steps an environment keeps only those that it has drawn from.
     """
+
+    _calls_to_watch: float
+    _own: dict[str, _Global]
+    _unused: dict[str, bytes]  # Those not drawn from, with their states when they were seeded.
 
     def __init__(self, calls_to_watch: float = _CALLS_TO_WATCH) -> None:
         self.load_state_dict({"calls_to_watch": calls_to_watch, "used": []})
@@ -205,7 +210,6 @@ class OwnGenerators:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._at_reset, self._calls_to_watch = dict(state), state["calls_to_watch"]
         self._own = _globals()
-        # Each one that has not been drawn from, with its state when it was seeded.
         self._unused = dict.fromkeys(self._own.keys() - state["used"], b"")
         if not self._calls_to_watch:
             self._drop_unused()

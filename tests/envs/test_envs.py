@@ -1,14 +1,18 @@
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
 from gymnasium import spaces
 from helpers import settings_for, task_for
-from toys import ACTIONS, OBSERVATIONS
+from toys import ACTIONS, OBSERVATIONS, Counting
 
 from per_dqn.agents import DQN
+from per_dqn.config import Settings
 from per_dqn.envs.actions import actions_for
 from per_dqn.envs.arcade import LIFE_LOST
 from per_dqn.envs.episodes import Episodes
-from per_dqn.envs.make import make_env
+from per_dqn.envs.make import EnvFactory, make_env
 from per_dqn.envs.observations import observations_for
 from per_dqn.training import evaluation
 
@@ -107,3 +111,20 @@ def test_ataris_limit_counts_steps_and_evaluation_adds_none(frame_skip, monkeypa
     with make_env(settings_for(job)) as env:
         [played] = evaluation.evaluate(Episodes(env), lambda *_: [0], [0])
     assert (played.length, played.cut) == (40, False)
+
+
+@pytest.mark.parametrize("moves", [[True, True], [True, False]])
+def test_each_instance_is_made_from_the_first_folder_and_its_move_stands(moves):
+    moves = iter(moves)
+
+    def simulator():
+        assert Path("simulator").is_dir()
+        if next(moves):
+            os.chdir("simulator")
+        return Counting()
+
+    Path("simulator").mkdir()
+    factory = EnvFactory(Settings(), simulator)
+    for _ in range(2):
+        factory.make()
+        assert Path.cwd().name == "simulator"

@@ -49,13 +49,14 @@ def test_an_engine_that_starts_only_once(job, wrappers):
         calls.append("made")
         return Engine()
 
-    job = f"{job} steps=90 preprocess.frame_stack=2"
-    assert train(job, env=make, wrappers=wrappers, env_kwargs={}).final_return == 20
+    job = f"{job} steps=90 backend=torch preprocess.frame_stack=2"
+    assert train(job, env=make, wrappers=wrappers).final_return == 20
     assert calls == ["made", "closed"]
 
 
 def test_sharing_an_environment_that_never_ends_is_refused():
     job = "env=neighbours:Plain-v0 eval.share_env=true eval.every=50 +env_kwargs.length=null"
+    job += " backend=torch train.every=100"
     with pytest.raises(SettingsError, match=r"share_env=true .* none has ended .* time limit"):
         train(job)
     late = train(job.replace("null", "250"))
@@ -95,7 +96,7 @@ def test_a_held_out_environment_must_fit():
 @pytest.mark.parametrize("from_python", [False, True])
 def test_the_held_out_return_stops_the_run_and_survives_a_resume(from_python):
     held_out = {"eval_env": lambda: Plain(pay=3.0)} if from_python else {}
-    job = "env=neighbours:Plain-v0 steps=60 eval.every=40"
+    job = "env=neighbours:Plain-v0 steps=60 eval.every=40 backend=torch"
     run = train(job if from_python else f"{job} +eval.env_kwargs.pay=3.0", **held_out)
     run = per_dqn.train("steps=300", "eval.stop_at=50", resume=run, quiet=True, **held_out)
     assert (run.summary["steps"], run.final_return, run.best_return) == (80, 60, 60)

@@ -1,5 +1,6 @@
 import errno
 import itertools
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -75,7 +76,7 @@ def test_a_killed_run_resumes_bit_for_bit(job, moment):
     code, output = finish(fork(train_until_killed, job, moment))
     assert code != 0
     assert "Traceback" not in output
-    assert bool(list(Path("run").glob("checkpoints/*.partial"))) == (moment == "writing")
+    assert bool(list(Path("run").glob("checkpoints/*partial"))) == (moment == "writing")
     resumed = per_dqn.train(resume="run", quiet=True)
     assert final_state("run") == final_state(whole.run_dir)
     assert curves_of("run") == curves_of(whole.run_dir)
@@ -91,12 +92,12 @@ def test_a_signal_saves_and_prints_the_way_back(number, cli):
     metrics = Path("my run/metrics.csv")
     wait_until(lambda: metrics.exists() and "train/loss" in metrics.read_text(), process)
     code, _, err = cli("resume=my run")
-    assert (code, err) == (1, "error: my run is in use by another process\n")
+    assert (code, err) == (1, f"error: {Path('my run').absolute()} is in use by another process\n")
     process.send_signal(number)
     code, output = finish(process)
     assert code == 128 + number
     assert f"Saved at step {final_state('my run')['step']:,}" in output
-    assert "train.py resume='my run'" in output
+    assert re.search(r"train.py resume='.*my run'", output)
     assert "Traceback" not in output
 
 
@@ -247,6 +248,7 @@ def test_a_stored_config_cannot_call_a_function(cli):
     edit_config(train(run_dir="run").run_dir, network=network)
     for name in "checkpoints", "policies":  # They would give the edit away.
         shutil.rmtree(f"run/{name}")
+    Path("run/summary.json").unlink()
     code, _, err = cli("resume=run", "steps=400", "--trust")
     assert code == 2
     assert "must be a class" in err

@@ -85,7 +85,7 @@ def test_a_run_is_seeded_checkpointed_and_evaluated_on_other_draws():
         made.append(Drawing("all"))
         return made[-1]
 
-    job = "num_envs=2 train.horizon=300 eval.every=100"
+    job = "backend=torch train.every=10 num_envs=2 train.horizon=300 eval.every=100"
     whole = train(job, env=make, callbacks=[Noisy()])
     [first, second, evaluated] = (set(env.drawn) for env in made)
     assert evaluated

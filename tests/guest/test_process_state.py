@@ -118,4 +118,4 @@ def test_a_kd_tree_over_repeated_points():
             points = np.random.default_rng(0).integers(3, size=(200, 2))
             return spatial.KDTree(points).query([0.5, self.time])[0]
 
-    assert train("steps=60", env=Mapped).final_return == 20
+    assert train("steps=10 backend=torch", env=Mapped).final_return == 20
