@@ -1,5 +1,6 @@
 """Writes one function in LLVM's text, whose vectors it maps to AVX-512, AVX2 or NEON."""
 
+import functools
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -28,8 +29,9 @@ class Vector(NamedTuple):
 Body = Callable[[str, Sequence[Vector]], Sequence[Vector] | None]
 
 
+@functools.cache
 def constant(values: Any, dtype: str, lanes: int) -> Vector:
-    """One number for all the lanes, or one for each."""
+    """One number for all the lanes, or a tuple of one for each."""
     numbers = np.broadcast_to(np.array(values).astype(dtype), lanes).tolist()
     if dtype == FLOAT:
         words = [f"0x{struct.pack('>d', number).hex()}" for number in numbers]
@@ -82,7 +84,7 @@ class Assembly:
     def shuffle(self, a: Vector, b: Vector | None, lanes: Sequence[int]) -> Vector:
         if list(lanes) == list(range(a.lanes)):
             return a
-        order = constant(lanes, "int32", len(lanes))
+        order = constant(tuple(lanes), "int32", len(lanes))
         name = self.pure(f"shufflevector {a}, {b or a._replace(name='undef')}, {order}")
         return Vector(name, a.dtype, len(lanes))
 

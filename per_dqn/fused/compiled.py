@@ -38,8 +38,6 @@ class Compiled:
         try:
             with own_torch(learner.threads), torch.set_grad_enabled(learns), generators.kept():
                 self._compile(examples, threads)
-        except NotFusable:
-            raise
         except Exception as error:  # If the fault is the agent's own, torch will raise it again.
             raise NotFusable(f"compiling it raised {error!r}") from error
         self.inputs = [np.array(example) for example in examples]

@@ -71,7 +71,7 @@ class Expressions(Arithmetic):
             variable, fixed = self._offset(expr, at)
             steps = [expr.offset + fixed + lane * expr.strides[at.axis] for lane in range(at.lanes)]
             return self.op(
-                "add", self._splat(variable, INT, at.lanes), constant(steps, INT, at.lanes)
+                "add", self._splat(variable, INT, at.lanes), constant(tuple(steps), INT, at.lanes)
             )
         args = [self.value(arg, at, known) for arg in expr.args]
         if expr.op == "checked":

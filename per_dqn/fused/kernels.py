@@ -23,6 +23,10 @@ class Buffer:
     def of(cls, array: np.ndarray) -> "Buffer":
         return cls(array.size, array.dtype.name, array)
 
+    @property
+    def itemsize(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
 
 class Expr(NamedTuple):
     """A value at each point of a kernel.
@@ -38,10 +42,11 @@ class Expr(NamedTuple):
     strides: Shape = ()
     offset: int = 0
 
-    def parts(self) -> Iterator["Expr"]:
-        yield self
-        for arg in self.args:
-            yield from arg.parts()
+    def parts(self) -> list["Expr"]:
+        found = [self]
+        for part in found:
+            found += part.args
+        return found
 
     def leaves(self) -> list["Expr"]:
         """The parts that depend on the position."""

@@ -4,8 +4,8 @@ import contextlib
 import functools
 import hashlib
 import os
-from collections.abc import Sequence
-from pathlib import Path
+import zlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import llvmlite
@@ -33,13 +33,11 @@ _addresses: dict[str, int] = {}
 
 def load(texts: Sequence[str]) -> list[int]:
     """The address of each text's function."""
-    target = f"{llvmlite.__version__} {_TRIPLE} {_CPU} {_FEATURES}"
-    names = ["f" + hashlib.sha256(f"{target}{text}".encode()).hexdigest()[:40] for text in texts]
-    missing = {
-        name: text for name, text in zip(names, texts, strict=True) if name not in _addresses
-    }
-    for name, text in missing.items():
-        code = _cached(name) or _compiled(name, text)
+    names = [_name(text) for text in texts]
+    pairs = zip(names, texts, strict=True)
+    missing = {name: text for name, text in pairs if name not in _addresses}
+    for text in missing.values():
+        code = cached(text, functools.partial(_compile, text))
         _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
     _engine().finalize_object()
     _addresses.update({name: _engine().get_function_address(name) for name in missing})
@@ -60,23 +58,25 @@ def _engine() -> Any:
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
 
 
-def _path(name: str) -> Path:
-    return platformdirs.user_cache_path("per-dqn") / "kernels" / name
+def cached(description: str, make: Callable[[str], bytes]) -> bytes:
+    """What `make` gives for the description's name on this CPU. A damaged entry is made again."""
+    name = _name(description)
+    path = platformdirs.user_cache_path("per-dqn") / "fused" / name
+    with contextlib.suppress(OSError, zlib.error):
+        return zlib.decompress(path.read_bytes())  # It has a checksum.
+    made = make(name)
+    with contextlib.suppress(OSError):  # The cache only saves time.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(zlib.compress(made, 1))
+    return made
 
 
-def _cached(name: str) -> bytes | None:
-    with contextlib.suppress(OSError):
-        stored = _path(name).read_bytes()
-        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
-            return stored[32:]
-    return None
+def _name(description: str) -> str:
+    target = f"{llvmlite.__version__} {_TRIPLE} {_CPU} {_FEATURES}"
+    return "f" + hashlib.sha256(f"{target} {description}".encode()).hexdigest()[:40]
 
 
-def _compiled(name: str, text: str) -> bytes:
+def _compile(text: str, name: str) -> bytes:
     module = llvm.parse_assembly(text.replace(NAME, f"@{name}"))
     module.triple, module.data_layout = _TRIPLE, str(_compiler().target_data)
-    code = _compiler().emit_object(module)
-    with contextlib.suppress(OSError):  # The cache only saves time.
-        _path(name).parent.mkdir(parents=True, exist_ok=True)
-        _path(name).write_bytes(hashlib.sha256(code).digest() + code)
-    return code
+    return _compiler().emit_object(module)

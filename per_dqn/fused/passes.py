@@ -1,7 +1,7 @@
 """From kernels to better kernels: merging loops, sharing work among threads, fitting the cache."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -13,7 +13,8 @@ Step = list[list[Kernel]]  # What each thread runs.
 _LOOK_BACK = 12  # Kernels.
 _WORTH_A_THREAD = 8_000_000  # Multiply-adds. Less would be done before the thread has woken.
 _FITS_THE_CACHE = 1 << 17  # Floats.
-SPARSE_TERMS = 64  # One word of flags.
+ALIGNMENT = 64  # Bytes in a cache line.
+_SPARSE_TERMS = 64  # One word of flags.
 
 
 def merge(kernels: Sequence[Kernel]) -> list[Kernel]:
@@ -102,7 +103,7 @@ def factors(kernel: Kernel) -> list[Expr]:
 def _block(kernel: Kernel) -> int:
     """How much of a product's first reduced axis is taken at a time; 0: all."""
     if kernel.style != "tile":
-        return SPARSE_TERMS * (kernel.style == "sparse")
+        return _SPARSE_TERMS * (kernel.style == "sparse")
     a, _ = factors(kernel)
     first, *inner = kernel.shape[kernel.kept :]
     if not inner and abs(a.strides[-1]) > 1 and a.attr.size > _FITS_THE_CACHE:
@@ -129,33 +130,24 @@ def _in_blocks(kernel: Kernel, block: int) -> Iterator[Kernel]:
         yield part._replace(stores=(store,))
 
 
-def lay_out(steps: Sequence[Step], given: Sequence[Buffer]) -> set[Buffer]:
-    """Give the program's own buffers their memory. One that is done with makes room for the next.
+def lay_out(steps: Sequence[Step], given: Collection[Buffer]) -> dict[Buffer, range | None]:
+    """The bytes for each of the program's own buffers. One that is done with makes room for others.
 
-    Returns those that need none, since a single loop makes and uses them.
+    A buffer needs none if a single loop makes it and uses it.
     """
-    first: dict[Buffer, int] = {}
-    last: dict[Buffer, int] = {}
-    kernels: dict[Buffer, int] = {}
+    times: dict[Buffer, list[int]] = {}
     for time, step in enumerate(steps):
         for kernel in (kernel for thread in step for kernel in thread):
             for buffer in dict.fromkeys(load.attr for load in kernel.loads()):
-                if buffer.array is None and buffer not in given:
-                    first.setdefault(buffer, time)
-                    last[buffer] = time
-                    kernels[buffer] = kernels.get(buffer, 0) + 1 + (kernel.style != "loop")
-    spans: dict[Buffer, tuple[int, int]] = {}
-    for buffer in (buffer for buffer in first if kernels[buffer] > 1):
-        start, size = 0, -(-buffer.size * np.dtype(buffer.dtype).itemsize // 64) * 64
-        for begin, end in sorted(
-            span for other, span in spans.items() if last[other] >= first[buffer]
-        ):
-            if begin >= start + size:
+                if buffer not in given:
+                    times.setdefault(buffer, []).extend([time] * (1 + (kernel.style != "loop")))
+    spans: dict[Buffer, range] = {}
+    for buffer in (buffer for buffer in times if len(times[buffer]) > 1):
+        start, size = 0, math.ceil(buffer.size * buffer.itemsize / ALIGNMENT) * ALIGNMENT
+        in_use = [span for other, span in spans.items() if times[other][-1] >= times[buffer][0]]
+        for span in sorted(in_use, key=lambda span: span.start):
+            if span.start >= start + size:
                 break
-            start = max(start, end)
-        spans[buffer] = start, start + size
-    memory = np.zeros(max((end for _, end in spans.values()), default=0) + 64, np.uint8)
-    memory = memory[-memory.ctypes.data % 64 :]
-    for buffer, (start, end) in spans.items():
-        buffer.array = memory[start:end]
-    return first.keys() - spans.keys()
+            start = max(start, span.stop)
+        spans[buffer] = range(start, start + size)
+    return {buffer: spans.get(buffer) for buffer in times}

@@ -5,16 +5,15 @@ import functools
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from per_dqn.fused import machine, passes
+from per_dqn.fused import machine
 from per_dqn.fused.graph import Node
-from per_dqn.fused.kernels import Buffer, Kernel, listing
-from per_dqn.fused.loops import Loops
-from per_dqn.fused.lowering import lower
+from per_dqn.fused.kernels import Buffer
+from per_dqn.fused.passes import ALIGNMENT
+from per_dqn.fused.pipeline import Call, plan
 
 # Each entry of a table is a kernel's address, the entry's length, and the kernel's pointers.
 # Denormals are slow on x86, so they count as zero here, and the caller gets its own mode back.
@@ -58,45 +57,40 @@ class Program:
     """`inputs` are the buffers that `bind` gives their memory."""
 
     def __init__(self, nodes: Sequence[Node], inputs: Sequence[Buffer], threads: int = 1) -> None:
-        self.kernels = [passes.coalesce(kernel) for kernel in passes.merge(lower(nodes))]
-        steps = [passes.share(kernel, threads) for kernel in self.kernels]
-        self._unstored = passes.lay_out(steps, inputs)
+        self._plan, self._buffers = plan(nodes, threads)
+        memory = np.zeros(self._plan["bytes"] + ALIGNMENT, np.uint8)
+        self._buffers.append(Buffer.of(memory[-memory.ctypes.data % ALIGNMENT :]))
         self._slots: dict[Buffer, list[tuple[np.ndarray, int, int]]] = {each: [] for each in inputs}
-        self._kept: list[Any] = [steps]  # The tables hold addresses, and so keep nothing alive.
-        stages = []
-        for is_shared, group in groupby(steps, lambda step: len(step) > 1):
-            alone = [] if is_shared else [[[kernel for (kernels,) in group for kernel in kernels]]]
-            stages += [[self._table(kernels) for kernels in step] for step in alone or group]
+        self._tables: list[np.ndarray] = []
+        self._runner, *self._addresses = machine.load([_RUNNER, *self._plan["texts"]])
+        stages = [[self._table(calls) for calls in stage] for stage in self._plan["stages"]]
         self.run: Callable[[], Any] = stages[0][0]  # True if an index was out of range.
         if len(stages) > 1 or len(stages[0]) > 1:
             self.run = functools.partial(_in_threads, stages, threads)
 
     def __str__(self) -> str:
-        return listing(self.kernels)
+        return self._plan["listing"]
 
     def bind(self, arrays: Sequence[np.ndarray]) -> None:
         """Read the inputs from these arrays, which are contiguous, from now on."""
-        self._bound = arrays
+        self._bound = arrays  # The tables hold addresses, which keep nothing alive.
         for slots, array in zip(self._slots.values(), arrays, strict=True):
             for table, index, offset in slots:
                 table[index] = array.ctypes.data + offset
 
-    def _table(self, kernels: Sequence[Kernel]) -> Callable[[], int]:
-        functions = [Loops(kernel, self._unstored) for kernel in kernels]
-        runner, *addresses = machine.load([_RUNNER, *(function.text() for function in functions)])
-        table, index = np.zeros(sum(2 + len(each.pointers) for each in functions) + 1, np.int64), 0
-        for function, address in zip(functions, addresses, strict=True):
-            table[index : index + 2] = address, 2 + len(function.pointers)
+    def _table(self, calls: Sequence[Call]) -> Callable[[], int]:
+        table, index = np.zeros(sum(2 + len(pointers) for _, pointers in calls) + 1, np.int64), 0
+        for function, pointers in calls:
+            table[index : index + 2] = self._addresses[function], 2 + len(pointers)
             index += 2
-            for buffer, offset in function.pointers:
-                distance = offset * np.dtype(buffer.dtype).itemsize
-                if buffer.array is None:
-                    self._slots[buffer].append((table, index, distance))
+            for number, offset in pointers:
+                if (buffer := self._buffers[number]).array is None:
+                    self._slots[buffer].append((table, index, offset))
                 else:
-                    table[index] = buffer.array.ctypes.data + distance
+                    table[index] = buffer.array.ctypes.data + offset
                 index += 1
-        self._kept.append(table)
-        call = ctypes.CFUNCTYPE(ctypes.c_int)(runner)
+        self._tables.append(table)
+        call = ctypes.CFUNCTYPE(ctypes.c_int)(self._runner)
         return functools.partial(call, ctypes.c_void_p(table.ctypes.data))
 
 

@@ -36,7 +36,6 @@ class Inspector:
         self.reach = Reach(moving=(learner, "updates"))
         self._inspected = {Learner.due.__code__}  # Each of its answers gets a program of its own.
         self._interrupted = False
-        self._refusal: NotFusable | None = None
         for root in learner, call:
             self.reach.visit(root, "the agent")
 
@@ -51,8 +50,6 @@ class Inspector:
             sys.settrace(tracer)
             if collects:
                 gc.enable()
-        if self._refusal:  # The code itself may have caught it.
-            raise self._refusal
 
     @contextmanager
     def undoing(self) -> Iterator[None]:
@@ -72,12 +69,8 @@ class Inspector:
             self._interrupted = True
             return self._await_return
         self._inspected.add(frame.f_code)
-        try:
-            with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
-                self._inspect(frame)
-        except NotFusable as refusal:
-            self._refusal = refusal
-            raise
+        with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+            self._inspect(frame)
         return None
 
     def _await_return(self, _frame: FrameType, event: str, _argument: Any) -> Any:
@@ -111,7 +104,9 @@ def users_line() -> str:
     frame: FrameType | None = sys._getframe()
     lines = []
     while frame and _module(frame) != "per_dqn.fused.compiled":
-        if not is_pure(_module(frame)) and not _module(frame).startswith("per_dqn.fused"):
+        if not is_pure(_module(frame)) and not _module(frame).startswith(
+            ("per_dqn.fused", "torch.")
+        ):
             lines.append(
                 (_module(frame).startswith("per_dqn."), _line(frame.f_code, frame.f_lineno))
             )

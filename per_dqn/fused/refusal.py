@@ -1,5 +1,5 @@
-"""How any part says that it can't stand in for the torch agent."""
+"""How any part of the compiler says that it can't stand in for torch."""
 
 
-class NotFusable(Exception):
-    """The message says why. The run then uses torch."""
+class NotFusable(BaseException):
+    """The message says why. It passes through the user's code, and past its `except Exception`."""

@@ -97,15 +97,20 @@ def test_a_diverged_categorical_agent_says_so():
             learner.update(batch, 0.01)
 
 
-def test_a_damaged_or_unwritable_cache_only_costs_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(machine, "_path", lambda name: tmp_path / "cache" / name)
-    text = f"define i32 {machine.NAME}() {{ ret i32 7 }}"
-    code = machine._compiled("seven", text)
-    assert machine._cached("seven") == code
-    (tmp_path / "cache/seven").write_bytes((tmp_path / "cache/seven").read_bytes()[:-1])
-    assert machine._cached("seven") is None
-    monkeypatch.setattr(machine, "_path", lambda name: tmp_path / "cache/seven" / name)
-    assert machine._compiled("seven", text) == code
+def test_the_cache_is_named_by_content_and_cpu_and_its_damage_only_costs_time(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path)
+    assert machine.cached("a", lambda name: b"first") == b"first"
+    assert machine.cached("a", lambda name: b"second") == b"first"
+    (entry,) = (tmp_path / "fused").iterdir()
+    entry.write_bytes(entry.read_bytes()[:-1])
+    assert machine.cached("a", lambda name: b"again") == b"again"
+    assert machine.cached("b", lambda name: b"other text") == b"other text"
+    monkeypatch.setattr(machine, "_CPU", "another")
+    assert machine.cached("a", lambda name: b"other CPU") == b"other CPU"
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: entry)  # Not a folder.
+    assert machine.cached("a", lambda name: b"unwritable") == b"unwritable"
 
 
 STEPS = {

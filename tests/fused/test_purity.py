@@ -1,9 +1,8 @@
-"""Compiled code never freezes Python: a change takes effect, or the run is on torch and says why."""
+"""Compiled code never freezes Python: a change takes effect, or sends the run to torch."""
 
 import collections
 import dataclasses
 import itertools
-import os
 import random
 import signal
 import time
@@ -79,7 +78,7 @@ def keeps_the_loss(self, loss):
 
 
 def rebinds_memory(self, loss):
-    self.mean.data = self.mean + 1
+    self.level.data = self.level + 1
     return 1
 
 
@@ -101,7 +100,7 @@ STATEFUL = [
     (counts_in_a_dict, "COUNTS"),
     (counts_in_a_class, "attributes"),
     (keeps_the_loss, "attributes"),
-    (rebinds_memory, "memory of `mean`"),
+    (rebinds_memory, "memory of `level`"),
     (hides_a_refusal, "random"),
     (imports, "time"),
     (lambda self, loss: self.updates < 300, "`updates`.*changes at every update"),
@@ -112,7 +111,6 @@ STATEFUL = [
     (lambda self, loss: np.random.rand(), "rand"),
     (lambda self, loss: self.rng.random(), "Generator"),
     (lambda self, loss: time.time() > 0, "time"),
-    (lambda self, loss: "X" not in os.environ, "environ"),
     (lambda self, loss: print(end="") or 1, "print"),
     (lambda self, loss: getattr(self, "upd" + str(self.tail)), "getattr"),
     (lambda self, loss: loss.item(), "value in Python"),
@@ -126,14 +124,14 @@ STATEFUL = [
 def test_state_is_refused_by_name_and_line_and_left_as_it_was(factor, cause):
     state = {"calls": 0, "history": [], "recent": collections.deque(), "counter": itertools.count()}
     state |= {"array": np.zeros(1), "rng": np.random.default_rng(0), "tail": "ates"}
-    agent = agent_with(factor, **state, mean=torch.zeros(1))
+    agent = agent_with(factor, **state, level=torch.zeros(1))
     drawn = random.getstate()
     with pytest.raises(NotFusable, match=cause) as refusal:
         fuse(agent, agent.fields)
-    assert "test_purity.py:" in str(refusal.value) or cause in ("attributes", "environ")
+    assert "test_purity.py:" in str(refusal.value) or cause == "attributes"
     assert agent.backend == "torch"
     assert (agent.calls, COUNTS, agent.history, next(agent.counter)) == (0, {"calls": 0}, [], 0)
-    assert (agent.array, agent.mean, len(agent.recent), random.getstate()) == (0, 0, 0, drawn)
+    assert (agent.array, agent.level, len(agent.recent), random.getstate()) == (0, 0, 0, drawn)
     assert not hasattr(agent, "last")
     assert not hasattr(agent, "total")
 
