@@ -158,6 +158,7 @@ def table(studies: list[Study], summaries: dict[Study, pd.DataFrame]) -> str:
 @styled()
 def figure(summaries: dict[Study, pd.DataFrame]) -> Figure:
     drawn = new_figure(1.9 * len(TASKS), 4.4)
+    drawn.supylabel("Mean evaluation return", fontsize="medium")
     panels = drawn.subplots(2, len(TASKS), sharex=True, sharey="col", squeeze=False)
     for row, measure in zip(panels, ("steps", "seconds"), strict=True):
         for axes, task in zip(row, TASKS, strict=True):
@@ -167,9 +168,9 @@ def figure(summaries: dict[Study, pd.DataFrame]) -> Figure:
             axes.minorticks_off()
             for volume in task.volumes:
                 _draw(axes, volume, summaries.get(Study(task, volume)), measure)
-        row[0].set_ylabel(f"Mean return less uniform's,\nover the same {measure}")
+        row[0].set_ylabel(f"Gain over uniform,\nin the same {measure}")
     for axes, task in zip(panels[0], TASKS, strict=True):
-        axes.set_title(f"{task.name} ({task.kind})")
+        axes.set_title(f"{task.name}\n({task.kind})")
     for axes in panels[1]:
         axes.set_xlabel("Replays of a transition")
     keys = [Line2D([], [], color=color(n), marker="o") for n in range(1, len(SCHEMES))]

@@ -9,6 +9,7 @@ import numpy as np
 from per_dqn.analysis.grouping import label
 from per_dqn.analysis.runs import SECONDS, VALUE, Arm, Run, common_steps
 from per_dqn.analysis.statistics import (
+    FEWEST_FOR_INTERVAL,
     FEWEST_SEEDS,
     MOST_SEEDS,
     Estimate,
@@ -48,7 +49,7 @@ class Table:
             threshold = finished[0].summary["reward_threshold"]
         self.env, self.arms, self.threshold = arms[0].env, arms, threshold
         self.steps = common_steps(arms)
-        self.seconds = _common_seconds(finished, self.steps)
+        self.seconds = _common_seconds(arms, self.steps)
         # For each way in which arms trained, the first that did.
         self._originals = {self._trace(arm): arm for arm in reversed(arms)}
         self.rows = [self._row(arm) for arm in arms]
@@ -117,8 +118,11 @@ class Table:
             )
         if len(self.arms) > 1 and not len(self.seconds):
             yield "A verdict by seconds needs evaluations that overlap in time; lower eval.every."
-        if (fewest := min(len(arm.runs) for arm in self.arms)) < FEWEST_SEEDS:
-            yield f"Intervals and verdicts take {FEWEST_SEEDS} seeds, not {fewest}; add seeds."
+        if min(len(arm.runs) for arm in self.arms) < FEWEST_FOR_INTERVAL:
+            yield (
+                f"A verdict takes {FEWEST_SEEDS} seeds, and an arm's interval "
+                f"{FEWEST_FOR_INTERVAL}; add seeds."
+            )
 
     def _verdict_notes(self) -> Iterator[str]:
         seeds = {run.settings.seed for run in self.arms[0].runs}
@@ -144,13 +148,19 @@ def tables(arms: Sequence[Arm], threshold: float | None = None) -> list[Table]:
     return [Table([arm for arm in arms if arm.env == env], threshold) for env in envs]
 
 
-def _common_seconds(runs: Sequence[Run], steps: list[int]) -> np.ndarray:
-    """From when every run has been evaluated once, until the fastest is through."""
-    if not steps:
-        return np.empty(0)
-    times = np.array([run.at([steps[0], steps[-1]], SECONDS) for run in runs])
-    full = [run.summary["steps"] >= steps[-1] for run in runs]  # The others were ended early.
-    start, end = times[:, 0].max(), times[full, 1].min() if any(full) else times[:, 1].max()
+def _common_seconds(arms: Sequence[Arm], steps: list[int]) -> np.ndarray:
+    """From the slowest arm's first evaluation to the fastest arm's last.
+
+    These are an arm's typical times, since one run may have been held up.
+    """
+    starts, ends, stops = [], [], []
+    for runs in filter(None, (arm.finished for arm in arms if steps)):
+        first, last = np.transpose([run.at([steps[0], steps[-1]], SECONDS) for run in runs])
+        full = [run.summary["steps"] >= steps[-1] for run in runs]  # The others were ended early.
+        starts.append(np.median(first))
+        stops.append(last.max())
+        ends += [np.median(last[full])] if any(full) else []
+    start, end = max(starts, default=0), min(ends, default=max(stops, default=0))
     return np.linspace(start, end, _MOMENTS if start < end else 0)
 
 

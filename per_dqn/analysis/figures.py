@@ -20,10 +20,10 @@ _WIDTH = 7.0
 _MOST_ROWS = 40
 _DIAGNOSTIC_POINTS = 60
 _DIAGNOSTICS = {
-    "replay/effective_sample_size": "Effective share of the batch",
-    "replay/sample_age": "Age of sampled items (steps)",
-    "train/td_error": "Error of sampled items",
-    "train/q_value": "Q-value of sampled items",
+    "replay/effective_sample_size": "Effective sample size",
+    "replay/sample_age": "Age (steps)",
+    "train/td_error": "TD error",
+    "train/q_value": "Q-value",
 }
 _MEAN_RETURN = "Mean evaluation return"
 
@@ -126,7 +126,7 @@ def tuning(table: Table) -> Figure | None:
 
 @styled()
 def replay_diagnostics(table: Table) -> Figure:
-    """What was replayed"""
+    """The replayed transitions; the effective sample size is a share of the batch"""
     arms = _leading(table, len(COLORS))
     figure = _with_legend(table, arms, 4.8)
     for axes, (tag, title) in zip(figure.subplots(2, 2).flat, _DIAGNOSTICS.items(), strict=True):

@@ -10,6 +10,7 @@ from scipy import special
 
 LEVEL = 0.05
 FEWEST_SEEDS = 4  # Fewer can all agree by chance too often, however small their spread.
+FEWEST_FOR_INTERVAL = 5  # Even the whole range of four misses the middle one time in eight.
 MOST_SEEDS = 1000
 _POWER = 0.8
 _RESAMPLES = 4000
@@ -38,9 +39,10 @@ def iqm(samples: ArrayLike) -> np.ndarray:
 
 
 def estimate(samples: Sequence[float] | np.ndarray) -> Estimate:
-    if len(samples) < FEWEST_SEEDS:
+    if len(samples) < FEWEST_FOR_INTERVAL:
         return Estimate(float(iqm(samples))) if len(samples) else Estimate()
-    return _interval(float(iqm(samples)), _resampled(samples), len(samples), LEVEL)
+    ends = _percentiles(_resampled(samples), _errors(len(samples), LEVEL))
+    return Estimate(float(iqm(samples)), *ends)
 
 
 def verdict(baseline: Mapping[int, float], arm: Mapping[int, float], arms: int = 1) -> Verdict:
@@ -56,7 +58,11 @@ def verdict(baseline: Mapping[int, float], arm: Mapping[int, float], arms: int =
     # Runs that share a seed share their luck, so they are resampled together.
     paired = arm.keys() == baseline.keys()
     gaps = _resampled(ours) - _resampled(theirs, stream=0 if paired else 1)
-    found = _interval(gap, gaps, seeds, level)
+    # Percentiles alone give too many verdicts on few seeds, and the standard error alone does
+    # where scores are all or nothing. So the interval spans both.
+    errors = _errors(seeds, level)
+    (low, high), reach = _percentiles(gaps, errors), float(errors * gaps.std())
+    found = Estimate(gap, min(low, gap - reach), max(high, gap + reach))
     word = "better" if found.low > 0 else "worse" if found.high < 0 else "inconclusive"
 
     by_spread = abs(gap) / gaps.std() if gaps.std() else math.inf
@@ -71,16 +77,14 @@ def _resampled(samples: Sequence[float] | np.ndarray, stream: int = 0) -> np.nda
     return iqm(np.asarray(samples, float)[picks])
 
 
-def _interval(value: float, resampled: np.ndarray, seeds: int, level: float) -> Estimate:
-    """Spans two bootstrap intervals, each widened as Student's is for few seeds.
+def _errors(seeds: int, level: float) -> float:
+    """How many of the bootstrap's standard errors an interval reaches each way."""
+    return special.stdtrit(seeds - 1, 1 - level / 2) * _expansion(seeds)
 
-    The one from the standard error is too short where scores are all or nothing, and the one from
-    the percentiles is too short below six seeds.
-    """
-    errors = special.stdtrit(seeds - 1, 1 - level / 2) * _expansion(seeds)
-    low, high = np.quantile(resampled, special.ndtr([-errors, errors]))
-    reach = errors * resampled.std()
-    return Estimate(value, float(min(low, value - reach)), float(max(high, value + reach)))
+
+def _percentiles(resampled: np.ndarray, errors: float) -> list[float]:
+    """The percentile interval, widened for few seeds as Student's is."""
+    return np.quantile(resampled, special.ndtr([-errors, errors])).tolist()
 
 
 def _expansion(seeds: int) -> float:

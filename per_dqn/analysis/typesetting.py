@@ -129,7 +129,7 @@ def _caption(table: Table) -> str:
     if trials := table.arms[0].trials:
         text += (
             f" Each arm has the best of the same {len(trials)} candidates (in parentheses), "
-            f"chosen on {len(trials[0].runs)} other seeds."
+            f"chosen on other seeds ({len(trials[0].runs)} each)."
         )
     if failed := sum(len(arm.runs) - len(arm.finished) for arm in table.arms):
         text += f" Failed runs: {failed}."
@@ -152,7 +152,7 @@ def _latex_table(rows: list[dict[str, Cell]], caption: str) -> Iterator[str]:
     for row in rows:
         arm, *others = (row[title] for title in _IN_PAPER)
         yield " & ".join([name(arm.text), *(_latex_figure(cell.text) for cell in others)]) + r" \\"
-        if arm.detail or others[0].detail or others[1].detail:
+        if arm.detail or any(cell.detail for cell in others[:3]):
             details = [name(arm.detail), *(_latex_figure(cell.detail) for cell in others[:3])]
             yield " & ".join(rf"\scriptsize {detail}" for detail in details) + r" & & \\[2pt]"
     yield from (r"\bottomrule", r"\end{tabular}", r"\end{table}")

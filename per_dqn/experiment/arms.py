@@ -129,8 +129,8 @@ class Plan:
             _check_sources(own)
         # Seed by seed, so that a machine's changing load falls on every arm alike.
         in_turn = {job.path: job for row in zip(*jobs, strict=True) for job in row}
-        stage = "Tuning" if seeds is self.tuning_seeds else "Comparing"
-        run_jobs(list(in_turn.values()), f"{stage}: {len(in_turn)} runs, on {len(seeds)} seeds.")
+        stage = "Tuning" if seeds is self.tuning_seeds else "Comparison"
+        run_jobs(list(in_turn.values()), f"{stage} runs: {len(in_turn)}")
         return [[Run.read(RunFolder(job.path), job.settings) for job in own] for own in jobs]
 
     def _place(self, candidate: Candidate, seed: int, root: Path) -> Job:

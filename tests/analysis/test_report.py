@@ -86,7 +86,8 @@ def test_runs_that_were_measured_differently_get_no_verdict():
     apart = [Arm(str(n), [made_up([n], [n], seed) for seed in range(4)]) for n in (10, 15)]
     comparison = Comparison(Path(), [Table(apart, 5)])
     assert words(comparison.tables[0]) == [("inconclusive", "inconclusive")]
-    assert "never evaluated at the same step" in dict(comparison.files())["report.html"].decode()
+    assert "never evaluated at the same step" in comparison._repr_html_()
+    assert comparison.plot("scores").axes[0].get_xlabel() == "Mean evaluation return"
 
 
 def test_an_arm_can_be_better_by_steps_and_worse_by_seconds():
@@ -95,6 +96,12 @@ def test_an_arm_can_be_better_by_steps_and_worse_by_seconds():
     assert words(table) == [("better", "worse"), ("worse", "better")]
     assert table.seconds[[0, -1]] == pytest.approx([400 / 50, 4800 / 130])
     assert table.rows[1].by_steps.difference == pytest.approx((1, 1, 1))
+
+
+def test_one_run_that_was_held_up_does_not_move_the_seconds():
+    slow = arm("slow", speed=1).runs[0]
+    table = Table([arm("baseline"), Arm("held up", [slow, *arm("", gain=1).runs[1:]])], None)
+    assert table.seconds[[0, -1]] == pytest.approx([4, 48])
 
 
 def test_two_swept_keys_get_a_heat_map_and_all_axes_are_labelled():
@@ -160,7 +167,7 @@ def test_any_text_comes_back_from_a_sheet_and_is_no_formula(text):
 def test_the_table_compiles_alone_and_within_a_paper(main):
     signs = "".join(map(chr, [*range(1, 0x250), 0x3B1, 0x2013, 0x4E2D, 0x1F600]))
     names = [HOSTILE, *(signs[start : start + 100] for start in range(0, len(signs), 100))]
-    arms = [arm(name, 1e9 * n, seeds=4) for n, name in enumerate(names)]
+    arms = [arm(name, 1e9 * n) for n, name in enumerate(names)]
     text = typesetting.as_latex([Table(arms, None), Table([arm(HOSTILE, seeds=1)], None)])
     Path("summary.tex").write_text(text, encoding="utf-8")
     Path("paper.tex").write_text(

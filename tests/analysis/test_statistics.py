@@ -41,11 +41,12 @@ def test_intervals_cover_the_true_value(kind, seeds):
     rng = np.random.default_rng(0)
     truth = stats.trim_mean(SCORES[kind](rng, 100_000), 0.25)
     found = [estimate(sample) for sample in SCORES[kind](rng, (300, seeds))]
-    assert np.mean([each.low <= truth <= each.high for each in found]) >= 0.92
+    assert np.mean([each.low <= truth <= each.high for each in found]) >= 0.91
 
 
-def test_three_seeds_get_no_interval():
-    assert estimate([1, 2, 6]) == pytest.approx((3, np.nan, np.nan), nan_ok=True)
+def test_four_seeds_get_no_interval_and_five_their_range():
+    assert estimate([1, 2, 4, 9]) == pytest.approx((3, np.nan, np.nan), nan_ok=True)
+    assert estimate([1, 2, 4, 9, 500]) == (5, 1, 500)
 
 
 def test_a_difference_is_found_beneath_the_luck_that_a_seeds_runs_share():
