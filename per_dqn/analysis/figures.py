@@ -95,7 +95,7 @@ def heat_map(table: Table) -> Figure | None:
     for (y, x), row in zip(places, table.rows, strict=True):
         word = row.by_steps.word.replace("inconclusive", "")
         text = f"{number(grid[y, x], min(largest, 100 * spread or largest))}\n{word}".strip()
-        ink = "white" if image.norm(grid[y, x]) < 0.6 else "black"
+        ink = "white" if grid[y, x] <= np.nanmin(grid) + 0.6 * spread else "black"
         axes.text(x, y, text, ha="center", va="center", color=ink, fontsize="small")
     axes.set_xticks(range(len(xs)), [_wrapped(x, 12) for x in xs])
     axes.set_yticks(range(len(ys)), [_wrapped(y, 20) for y in ys])

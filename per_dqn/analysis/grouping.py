@@ -118,7 +118,8 @@ def _definitions(runs: Sequence[Run]) -> list[dict[str, Any]]:
 
 
 def _same_returns(first: Run, second: Run) -> bool:
-    return np.array_equal(*(run.curves["eval/return"][:, VALUE] for run in (first, second)))
+    one, other = (run.curves["eval/return"][:, VALUE] for run in (first, second))
+    return np.array_equal(one, other)
 
 
 def _repeated_seed(first: Run, second: Run) -> str:

@@ -79,7 +79,7 @@ def tuning(table: Table) -> Iterator[Record]:
 def as_csv(records: Sequence[Record]) -> str:
     columns = list(dict.fromkeys(key for record in records for key in record))
     text = io.StringIO()
-    rows = [columns, *([record.get(key) for key in columns] for record in records)]
+    rows: list[list[Any]] = [columns, *([record.get(key) for key in columns] for record in records)]
     csv.writer(text).writerows(map(_inert, row) for row in rows)
     return text.getvalue()
 

@@ -75,7 +75,8 @@ class Run:
         reached = self.at(steps) >= threshold
         if not reached.any():
             return None
-        return steps[reached.argmax()], bool(reached[reached.argmax() :].all())
+        first = int(reached.argmax())
+        return steps[first], bool(reached[first:].all())
 
 
 @dataclass(frozen=True)

@@ -159,7 +159,7 @@ def _latex_table(rows: list[dict[str, Cell]], caption: str) -> Iterator[str]:
 
 
 def _latex_sign(sign: str) -> str:
-    letter, *marks = unicodedata.normalize("NFD", sign)
+    letter, *marks = list(unicodedata.normalize("NFD", sign))
     if " " <= sign <= "~" or sign in _LETTERS:
         return _LATEX.get(sign, sign)
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:

@@ -36,8 +36,9 @@ def main() -> None:
     parser.add_argument("--output", help="the folder for the runs and the report")
     parser.add_argument("--force", action="store_true", help="replace files that are in the way")
     args = parser.parse_intermixed_args()
-    options = vars(args) | {"config_dir": location_of(args).sources}
-    arms, _ = options.pop("overrides"), options.pop("config_path")
+    args.config_dir = location_of(args).sources
+    arms, options = args.overrides, vars(args)
+    del options["overrides"], options["config_path"]
     if any(map(is_folder, arms)):
         sys.path.remove(os.getcwd())  # It may be someone's run, and reading runs needs no code.
     if failed := compare(arms, **options).failed:

@@ -31,7 +31,7 @@ _FILE_SUFFIXES = ".pdf", ".png", ".svg", ".jpg", ".html", ".tex", ".csv", ".md",
 
 
 def compare(
-    *arms: Name | Iterable[Name],
+    *arms: Name | Iterable[Name] | Mapping[str, Any],
     seeds: int = 10,
     tune: str | Iterable[str] | Mapping[str, Iterable[Any]] = (),
     tune_seeds: int = 3,
@@ -59,7 +59,10 @@ def compare(
     from per_dqn.analysis.report import Comparison, file_names
     from per_dqn.experiment.arms import Plan, digest
 
-    words = [word for arm in arms for word in _listed(arm)]
+    words = [word for arm in arms if not isinstance(arm, Mapping) for word in _listed(arm)]
+    settings = {
+        k: v for arm in (*arms, settings) if isinstance(arm, Mapping) for k, v in arm.items()
+    }
     folders = [Path(word) for word in words if is_folder(word)]
     tuned = _tuning_lines(tune)
     if folders and (len(folders) < len(words) or settings or tuned):
@@ -126,7 +129,7 @@ def _composing(
         key: values
         for key, values in settings.items()
         if isinstance(values, list | tuple | range | np.ndarray)
-        and key not in ("wrappers", "callbacks")
+        and not ("." in key or key in ("wrappers", "callbacks"))  # There a list may be one value.
     }
     shared = {key: value for key, value in settings.items() if key not in swept}
     lines, keywords, callbacks = split_arguments((*words, *map(_sweep, swept.items())), shared)

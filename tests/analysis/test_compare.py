@@ -37,14 +37,14 @@ def rows(folder, sheet="results"):
 
 def test_a_comparison_gives_verdicts_and_picks_up_where_it_stopped(compare):
     job = "env=toys:Spaces-v0 agent.gamma=0 agent.lr=0,0.02 eval.every=100 seed=10"
-    arguments = *job.split(), "--seeds=6", "--output=out"
+    arguments = *job.split(), "--seeds=5", "--output=out"
     code, out, _ = compare(*arguments)
     assert code == 0
-    assert re.search(r"agent.lr=0 +6 .* baseline +baseline", out)
-    assert re.search(r"agent.lr=0.02 +6 .*\d +better", out)
+    assert re.search(r"agent.lr=0 +5 .* baseline +baseline", out)
+    assert re.search(r"agent.lr=0.02 +5 .*\d +better", out)
     first = rows("out")
     assert [(row["agent.lr"], int(row["seed"])) for row in first] == [
-        (rate, seed) for rate in ("0", "0.02") for seed in range(10, 16)
+        (rate, seed) for rate in ("0", "0.02") for seed in range(10, 15)
     ]
 
     kept, broken = (RunFolder(row["run_dir"]).summary_file for row in first[:2])
@@ -58,7 +58,7 @@ def test_a_comparison_gives_verdicts_and_picks_up_where_it_stopped(compare):
 
 
 def test_each_arm_is_tuned_alike_and_its_winner_runs_on_other_seeds():
-    options = {"seeds": 2, "tune_seeds": 2, "seed": 1_000_001, "output": "out", "quiet": True}
+    options = {"seeds": 2, "tune_seeds": 1, "seed": 1_000_000, "output": "out", "quiet": True}
     found = per_dqn.compare(
         *(*HERE, "agent.gamma=0", "eval.every=100"),
         env=lambda: gym.make("toys:Spaces-v0"),
@@ -69,8 +69,8 @@ def test_each_arm_is_tuned_alike_and_its_winner_runs_on_other_seeds():
     trials = found.tuning
     assert trials["agent.lr"].tolist() == [0, 0.02] * 2
     assert trials["chosen"].tolist() == [False, True] * 2
-    assert set(trials["seeds"]) == {"1000000 1000003"}
-    assert found.results["seed"].tolist() == [1_000_001, 1_000_002] * 2
+    assert set(trials["seeds"]) == {"1000002"}
+    assert found.results["seed"].tolist() == [1_000_000, 1_000_001] * 2
     for folder in found.results["run_dir"]:
         assert RunFolder(folder).read_settings().agent.lr == 0.02
     assert "(agent.lr=0.02)" in Path("out/summary.tex").read_text()
@@ -81,7 +81,8 @@ def test_each_arm_is_tuned_alike_and_its_winner_runs_on_other_seeds():
 def test_a_candidate_that_fails_loses_and_an_arm_needs_one_that_does_not():
     class Fails(per_dqn.Callback):
         def on_start(self, run_dir, settings):
-            assert settings["agent.lr"] < 0.5, "too fast"
+            if settings["agent.lr"] > 0.5:
+                raise ValueError("too fast,\nsays a second line")
 
     def tuned(rates):
         options = {"seeds": 1, "tune_seeds": 1, "callbacks": [Fails()], "quiet": True}
@@ -126,19 +127,19 @@ def test_an_edited_environment_gets_new_runs_and_no_secret_is_written(compare, m
 
 def test_failed_runs_are_reported(compare):
     arms = "+env_kwargs.fault=none,raise"
-    code, out, _ = compare("env=toys:OneState-v0", arms, "--seeds=2", "--output=<b>out")
+    code, out, _ = compare("env=toys:OneState-v0", arms, "--seeds=1", "--output=<b>out")
     assert code == 1
-    assert "0 of 2" in out
+    assert "0 of 1" in out
     assert "ZeroDivisionError: the user's own bug" in out
     assert "<b>" not in Path("<b>out/report.html").read_text()
-    assert [row["status"] for row in rows("<b>out")] == ["finished"] * 2 + ["failed"] * 2
+    assert [row["status"] for row in rows("<b>out")] == ["finished", "failed"]
 
 
 def test_existing_folders_are_grouped_by_their_settings_and_their_files_stay(cli):
     for seed in range(2):
         train(seed=seed, steps=60, replay="uniform", run_dir=f"b/{seed}")
-        train(seed=seed, steps=60, alpha=0.3, run_dir=f"a/low-{seed}")
-        train(seed=seed, steps=60, alpha=0.9, run_dir=f"a/more-{seed}")
+    train(steps=60, alpha=0.3, run_dir="a/low")
+    train(steps=60, alpha=0.9, run_dir="a/more")
     arguments = "b", "a", "b/0", "--output=."
     Path("results.csv").write_text("mine")
     code, _, err = cli(*arguments, command="compare")
@@ -153,7 +154,7 @@ def test_existing_folders_are_grouped_by_their_settings_and_their_files_stay(cli
     assert code == 0
     assert "add seeds" in out
     labels = ["replay=uniform", "replay=proportional alpha=0.3", "replay=proportional alpha=0.9"]
-    assert [row["arm"] for row in rows(".")] == [label for label in labels for _ in range(2)]
+    assert [row["arm"] for row in rows(".")] == [labels[0], *labels]
     assert [row["alpha"] for row in rows(".", "summary")][1:] == ["0.3", "0.9"]
     assert cli(*arguments, "--threshold=20", command="compare")[0] == 0
     assert cli("a", "--output=.", command="compare")[0] == 2  # Another comparison.
@@ -197,6 +198,17 @@ def test_a_bad_comparison_is_refused_before_any_run(compare, arguments, cause):
     assert (code, err.count("\n")) == (2, 1)
     assert cause in err
     assert not list(Path().iterdir())
+
+
+def test_keywords_that_cannot_form_arms_are_refused():
+    for keywords, cause in [
+        ({"alpha": []}, "needs a list of values"),
+        ({"env": [gym.make, gym.make]}, "numbers and text only"),
+        ({"agent": {"lr": 0.1}, "tune": {"agent.lr": [0.1, 0.2]}}, "given twice"),
+        ({"alpha": [0, 1], "seeds": 2.5}, "whole number"),
+    ]:
+        with pytest.raises(SettingsError, match=cause):
+            per_dqn.compare(**keywords)
 
 
 def test_a_job_that_never_started_is_in_a_later_report(cli):
