@@ -93,7 +93,7 @@ class Study:
     def cpu_seconds(self) -> float:
         step, update = self.task.costs
         runs = len(self.schemes) * (SEEDS + len(self.rates) * TUNING_SEEDS)
-        return runs * (0.6 + self.task.steps * (step + update / self.every) / 1e6)
+        return runs * (0.8 + self.task.steps * (step + update / self.every) / 1e6)
 
     def overrides(self) -> list[str]:
         task = self.task
