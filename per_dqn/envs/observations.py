@@ -1,5 +1,6 @@
 """From an environment's observations to the arrays that the buffer keeps."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -15,20 +16,22 @@ from per_dqn.errors import NonFiniteError
 class VectorObservations:
     """Flattens any observation to one row, with discrete parts one-hot.
 
-    `numeric` marks the row's measurements, which are left for the statistics to scale. `low` and
-    `high` are the declared bounds, in the row's units.
+    `source` gives each column's place in `gymnasium.spaces.flatten`. `numeric` marks the
+    measurements, which are left for the statistics to scale. `low` and `high` are the declared
+    bounds, in the row's units.
     """
 
     binary = False
 
     def __init__(self, space: spaces.Space, readings: Sequence[Reading]) -> None:
         self.space, self._leaves = space, leaves(space)
-        self.shape: tuple[int, ...] = (spaces.flatdim(space),)
         # Rows of zeros and ones are stored as bytes.
         has_numbers = any(isinstance(leaf, spaces.Box) for leaf in self._leaves)
         self.dtype = np.dtype(np.float32 if has_numbers else np.uint8)
-        columns = zip(*map(_columns, self._leaves, readings), strict=True)
-        low, high, self.numeric, self.origin, gain = map(np.concatenate, columns)
+        firsts = itertools.accumulate(map(spaces.flatdim, self._leaves), initial=0)
+        columns = zip(*map(_columns, self._leaves, readings, firsts), strict=True)
+        self.source, low, high, self.numeric, self.origin, gain = map(np.concatenate, columns)
+        self.shape: tuple[int, ...] = self.source.shape
         self.gain = gain.astype(np.float32)
         self.converts = bool(self.origin.any() or (gain != 1).any())
         self.low, self.high = (low - self.origin) * gain, (high - self.origin) * gain
@@ -52,7 +55,9 @@ class VectorObservations:
         else:
             pairs = zip(self._leaves, leaf_values(self.space, obs), strict=True)
             row = np.concatenate([_row(leaf, value, dtype) for leaf, value in pairs])
-        return (row - self.origin).astype(np.float32) * self.gain if self.converts else row
+        if not self.converts:
+            return row
+        return (row[self.source] - self.origin).astype(np.float32) * self.gain
 
     def rows(self, stored: np.ndarray) -> np.ndarray:
         """Of a batch of stored observations, the columns that `numeric` describes."""
@@ -154,16 +159,20 @@ def _row(leaf: Leaf, value: Any, dtype: np.dtype) -> np.ndarray:
     return row
 
 
-def _columns(leaf: Leaf, reading: Reading) -> tuple[np.ndarray, ...]:
-    """Each column's bounds, whether the statistics are to scale it, its origin and its gain."""
+def _columns(leaf: Leaf, reading: Reading, first: int) -> tuple[np.ndarray, ...]:
+    """Each column's source, bounds, whether the statistics scale it, origin and gain."""
     size = spaces.flatdim(leaf)
-    origin, gain = np.full(size, reading.origin, float), np.full(size, reading.gain, float)
     low, high, numeric = np.full(size, -np.inf), np.full(size, np.inf), np.zeros(size, bool)
+    gain = np.full(size, reading.gain, float)
     if isinstance(leaf, spaces.Box):
         low, high = leaf.low.ravel().astype(float), leaf.high.ravel().astype(float)
         is_switch = (leaf.low.dtype.kind != "f") & (low == 0) & (high == 1)
         numeric = ~is_switch & (gain == 0)
-    return low, high, numeric, origin, np.where(gain == 0, 1, gain)
+    places, anchors = np.reshape(reading.anchors, (-1, 2)).T
+    source = np.append(np.arange(size), places.astype(int))
+    origin = np.append(np.full(size, reading.origin, float), anchors)
+    gain = np.where(gain == 0, 1, gain)[source]
+    return first + source, low[source], high[source], numeric[source], origin, gain
 
 
 def _check_finite(array: np.ndarray) -> None:

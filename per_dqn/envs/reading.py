@@ -5,7 +5,7 @@ statistics. Flat is therefore safe for any data, and a part is an image only on 
 """
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,12 +27,14 @@ class Reading(NamedTuple):
     """A part reaches the network as `(value - origin) * gain`.
 
     A flat part may have one of each for every number. A gain of 0 leaves it to the statistics.
+    `anchors` are pairs of a number's place and a value: its distance from that is stored as well.
     """
 
     image: bool = False
     channels_last: bool = False
     origin: Any = 0.0
     gain: Any = 0.0
+    anchors: Sequence[Sequence[Any]] = ()
 
 
 def decide(
@@ -40,12 +42,12 @@ def decide(
     example: Any = None,
     image: Choice = None,
     frames: int = 1,
-    centred: bool = True,
+    scaled: bool = True,
 ) -> list[Reading]:
     """How to read each leaf, going by one real observation, or without it by the space alone.
 
-    `image` is `preprocess.image`. With `frames`, each leaf's first axis is a stack. `centred` says
-    that the statistics will centre each measurement, so that an origin changes nothing but digits.
+    `image` is `preprocess.image`. With `frames`, each leaf's first axis is a stack. `scaled` says
+    that the statistics will scale each measurement, without which an anchor is of no use.
     """
     named, stacked = dict(named_leaves(space)), frames > 1
     axes = {name: _axes(leaf, stacked) for name, leaf in named.items()}
@@ -53,7 +55,7 @@ def decide(
     readings = []
     for (name, leaf), sample in zip(named.items(), _samples(space, example), strict=True):
         reading = _as_image(leaf, axes[name], sample, chosen.get(name))
-        readings.append(reading or Reading(origin=_origin(leaf, sample) if centred else 0.0))
+        readings.append(reading or Reading(anchors=_anchors(leaf, sample) if scaled else []))
     return readings
 
 
@@ -94,12 +96,16 @@ def _samples(space: spaces.Space, example: Any) -> list[np.ndarray | None]:
     return [None] * len(parts)
 
 
-def _origin(leaf: Leaf, sample: np.ndarray | None) -> Any:
-    """For readings such as timestamps, whose changes a float32 would round away."""
+def _anchors(leaf: Leaf, sample: np.ndarray | None) -> list[list[Any]]:
+    """For readings such as timestamps, whose changes a float32 would round away.
+
+    The reading itself is kept too, since its first value may have been a glitch.
+    """
     if sample is None or not isinstance(leaf, spaces.Box) or np.can_cast(leaf.low.dtype, "f4"):
-        return 0.0
-    far = (abs(sample) >= _FAR) & (leaf.low <= sample) & (sample <= leaf.high)
-    return np.where(far, sample, 0).ravel().tolist() if far.any() else 0.0
+        return []
+    return [
+        [place, value] for place, value in enumerate(sample.ravel().tolist()) if abs(value) >= _FAR
+    ]
 
 
 def _as_image(leaf: Any, axes: int, sample: Any, wanted: bool | None) -> Reading | None:

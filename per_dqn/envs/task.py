@@ -54,8 +54,8 @@ class Task:
         if stored:
             task = cls.rebuild(stored).on(observed, acted)
         else:
-            frames, centred = settings.preprocess.frame_stack, settings.normalize.observations
-            readings = decide(observed, obs, _image_choice(settings, observed), frames, centred)
+            frames, scaled = settings.preprocess.frame_stack, settings.normalize.observations
+            readings = decide(observed, obs, _image_choice(settings, observed), frames, scaled)
             padded = obs is not None and unbatched(observed, obs) is not None
             task = cls(observed, acted, readings=readings, padded=padded)
         task.masked = bool(settings.action_mask)
@@ -132,7 +132,9 @@ def _image_choice(settings: Settings, observed: Space) -> Choice:
     """Whoever brings convolutions, or a network of their own, for a Box with channels means it."""
     options, network = settings.preprocess, settings.network
     own_network = network.conv is not None or network.target != BUILT_IN_NETWORK
-    axes = len(observed.shape) - (options.frame_stack > 1) if isinstance(observed, spaces.Box) else 0
+    axes = (
+        len(observed.shape) - (options.frame_stack > 1) if isinstance(observed, spaces.Box) else 0
+    )
     return True if options.image is None and own_network and axes in (3, 4) else options.image
 
 

@@ -21,9 +21,7 @@ from per_dqn.training.console import Console
 from per_dqn.training.loop import Trainer
 
 
-def learn_from_demonstrations(
-    trainer: Trainer, factory: EnvFactory, env: Any = None, console: Any = None
-) -> None:
+def learn_from_demonstrations(trainer: Trainer, factory: EnvFactory, console: Console) -> None:
     """All of this follows from the run's seed, so a run that stops here loses only the time."""
     _load(trainer, factory, console)
     settings = trainer.settings

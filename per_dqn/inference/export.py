@@ -65,7 +65,7 @@ def _example_inputs(policy: Policy) -> dict[str, torch.Tensor]:
     space = policy.observation_space
     example = space.sample()
     if isinstance(space, spaces.Tuple | spaces.Dict):
-        far = any(np.any(each.origin) and not np.any(each.gain) for each in policy.task.readings)
+        far = any(reading.anchors for reading in policy.task.readings)
         example = np.asarray(spaces.flatten(space, example), np.float64 if far else np.float32)
     inputs = {"obs": torch.from_numpy(np.array([example, example]))}
     if policy.task.masked:

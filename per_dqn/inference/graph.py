@@ -27,6 +27,7 @@ def encoder(observations: Observations) -> nn.Module:
 class _EncodeVector(nn.Module):
     """`VectorObservations.encode` for a batch of tensors."""
 
+    source: Tensor
     origin: Tensor
     gain: Tensor
     column: Tensor
@@ -37,8 +38,8 @@ class _EncodeVector(nn.Module):
         assert isinstance(observations, VectorObservations)
         space, self._converts = observations.space, observations.converts
         self._one_hot = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-        self.register_buffer("origin", torch.tensor(observations.origin))
-        self.register_buffer("gain", torch.tensor(observations.gain))
+        for name in "source", "origin", "gain":
+            self.register_buffer(name, torch.tensor(getattr(observations, name)))
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
             starts = np.ravel(space.start).astype(np.int64)
@@ -50,7 +51,9 @@ class _EncodeVector(nn.Module):
         rows = obs.unsqueeze(-1).flatten(1)
         if self._one_hot:
             rows = rows.long().index_select(1, self.column) == self.category
-        return (rows.double() - self.origin).float() * self.gain if self._converts else rows.float()
+        if not self._converts:
+            return rows.float()
+        return (rows.double().index_select(1, self.source) - self.origin).float() * self.gain
 
 
 class _EncodeImage(nn.Module):

@@ -21,10 +21,9 @@ from per_dqn.guest.state import restored
 from per_dqn.inference import baselines as simple
 from per_dqn.inference.policy import load_policy
 from per_dqn.inference.results import Evaluation, Score
-from per_dqn.inference.video import camera, check_video
+from per_dqn.inference.video import Video
 from per_dqn.run.archive import writing
 from per_dqn.run.folder import RunFolder
-from per_dqn.run.outputs import output_file
 from per_dqn.run.trust import EVALUATION, trusted
 from per_dqn.training import evaluation
 from per_dqn.training.recorder import success_of, success_rate
@@ -62,16 +61,12 @@ def evaluate(
         policy = load_policy(run_dir, which, trust=trust)
         settings = RunFolder(run_dir).read_settings()
         factory, label = _factory(settings, env, env_kwargs or {}, wrappers)
-        film = None
-        if video is not None:  # Before the environment is made, which may change the folder.
-            check_video(video)
-            film = stack.enter_context(output_file(video, run_dir, force))
+        film = None if video is None else Video(video, factory, run_dir, force)
         instance = stack.enter_context(factory.make_unstacked(render=bool(film)))
         recording = dataset and Recording(instance, str(record), dataset)
         player = _Player(factory.stacked(recording or instance), policy.task, settings, episodes)
         by_rule = None if rule is None else simple.users_rule(rule, player.env)
-        fps = 60 / settings.atari.frame_skip if factory.family == "atari" else None
-        with camera(instance, film, fps) as watch:
+        with film.filming(instance) if film else contextlib.nullcontext(_unwatched) as watch:
             score = player.score(policy.choose, watch)
         if recording:
             with writing(recording.folder):
@@ -82,6 +77,10 @@ def evaluate(
     return Evaluation(label, which, score, scores, constant, dataset)
 
 
+def _unwatched(episode: int) -> None:
+    pass
+
+
 class _Player:
     """Plays any policy on the same episodes."""
 
@@ -90,7 +89,7 @@ class _Player:
         self._settings, self._limit = settings, settings.eval.max_steps
         self._seeds = Stream.LATER_EVALUATION.integers(settings, int(episodes))
 
-    def score(self, act: Act, watch: evaluation.Watch = lambda episode: None) -> Score:
+    def score(self, act: Act, watch: evaluation.Watch = _unwatched) -> Score:
         played = evaluation.evaluate(self.env, act, self._seeds, self._limit, watch)
         rate = success_rate([success_of(episode.info) for episode in played])
         return Score([episode.score for episode in played], rate, evaluation.cut_note(played))

@@ -1,50 +1,73 @@
 """An episode as a video."""
 
 import contextlib
+import inspect
 import itertools
-import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import load_env_creator
 
+from per_dqn.envs.make import EnvFactory
 from per_dqn.envs.spaces import shown
 from per_dqn.errors import EnvError, SettingsError, import_extra
+from per_dqn.run.outputs import Name, check_output, output_file
 
 _SMALLEST_SIDE = 240  # Pixels. MinAtar renders 10x10.
 _MOST_FRAMES = 27_000  # An episode may never end.
+_NEEDS_RENDERING = (
+    "--video needs an environment that has the rgb_array render mode in its metadata, and takes "
+    "render_mode='rgb_array'. A function that makes one must set that itself"
+)
 
 
-def check_video(name: str | os.PathLike[str]) -> None:
-    if Path(name).suffix.lower() not in (".mp4", ".gif"):
-        raise SettingsError(f"--video {name} must end in .mp4 or .gif")
-    for module in "imageio", "imageio_ffmpeg":
-        import_extra(module, "video", "--video")
+class Video:
+    """Whatever can be refused is refused here, before the environment is made."""
 
+    def __init__(self, name: Name, factory: EnvFactory, run_dir: Name, force: bool) -> None:
+        if Path(name).suffix.lower() not in (".mp4", ".gif"):
+            raise SettingsError(f"--video {name} must end in .mp4 or .gif")
+        import_extra("imageio_ffmpeg", "video", "--video")
+        import_extra("imageio", "video", "--video")
+        # The environment may change the current folder.
+        self._path, self._force = check_output(name, run_dir, force).absolute(), force
+        self._run_dir = Path(run_dir).expanduser().absolute()
+        self._fps = 60 / factory.settings.atari.frame_skip if factory.family == "atari" else None
+        maker: Any = getattr(factory.origin, "entry_point", factory.origin)
+        maker = load_env_creator(maker) if isinstance(maker, str) else maker
+        if isinstance(maker, type):
+            try:
+                inspect.signature(maker).bind_partial(render_mode="rgb_array")
+            except TypeError:
+                raise SettingsError(_NEEDS_RENDERING) from None
 
-@contextlib.contextmanager
-def camera(env: gym.Env, path: Path | None, fps: float | None) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call at every state with the episode's number. It films the first."""
-    if path is None:
-        yield lambda episode: None
-        return
-    import imageio.v2 as imageio
+    @contextlib.contextmanager
+    def filming(self, env: gym.Env) -> Iterator[Callable[[int], None]]:
+        """Gives a function to call at every state with the episode's number. It films the first."""
+        import imageio.v2 as imageio
 
-    if env.render_mode != "rgb_array":
-        raise SettingsError("--video needs an environment with render_mode='rgb_array'")
-    fps = fps or env.metadata.get("render_fps") or 30
-    gif = path.suffix.lower() == ".gif"
-    options = {"duration": 1000 / fps, "loop": 0} if gif else {"fps": fps, "macro_block_size": 2}
-    pictures, frames = _Pictures(), itertools.count()
+        if env.render_mode != "rgb_array" or "rgb_array" not in env.metadata.get(
+            "render_modes", ()
+        ):
+            raise SettingsError(_NEEDS_RENDERING)
+        fps = self._fps or env.metadata.get("render_fps") or 30
+        options: dict[str, Any] = {"fps": fps, "macro_block_size": 2}
+        if self._path.suffix.lower() == ".gif":
+            options = {"duration": 1000 / fps, "loop": 0}
+        pictures, frames = _Pictures(), itertools.count()
 
-    def watch(episode: int) -> None:
-        if episode == 0 and next(frames) < _MOST_FRAMES:
-            writer.append_data(pictures.of(env.render()))
+        def watch(episode: int) -> None:
+            if episode == 0 and next(frames) < _MOST_FRAMES:
+                writer.append_data(pictures.of(env.render()))
 
-    with imageio.get_writer(path, **options) as writer:
-        yield watch
+        with (
+            output_file(self._path, self._run_dir, self._force) as path,
+            imageio.get_writer(path, **options) as writer,
+        ):
+            yield watch
 
 
 class _Pictures:

@@ -122,7 +122,8 @@ def test_text_is_refused_under_its_key():
 def test_a_far_reading_keeps_its_last_digits(dtype):
     space, first = Box(0, 2 * 10**9, (2,), dtype), np.array([10**9 + 1, 7], dtype)
     encode = observations_for(space, decide(space, first)).encode
-    assert encode(first + 3).tolist() == [3, 10]
+    assert encode(first + 3).tolist() == [1e9, 10, 3]
+    assert encode(first % 10).tolist() == [1, 7, -1e9]  # Had the first been a glitch.
 
 
 class Sign(gym.Env):
@@ -182,7 +183,7 @@ def test_a_run_says_how_it_reads_and_keeps_to_that(capsys):
     assert run(10, network={"conv": [[4, 3, 1]]})[1] == (3, 8, 8)
 
 
-def test_a_policy_and_its_export_take_the_origin_off(cli):
+def test_a_policy_and_its_export_keep_those_digits(cli):
     onnxruntime = pytest.importorskip("onnxruntime")
     run = train("agent.gamma=0 agent.lr=0.02 steps=600", env=lambda: Sign((1,), 1e9))
     obs = 1e9 + np.array([[-1.5], [1.5]])

@@ -13,6 +13,7 @@ from processes import as_python, finish, fork
 
 from per_dqn.config.limits import check_yaml
 from per_dqn.envs.make import make_env
+from per_dqn.errors import SettingsError
 from per_dqn.experiment import footprint, launch
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(40))
@@ -41,6 +42,23 @@ def test_a_huge_space_is_refused_with_both_sizes(what):
 
 
 @pytest.mark.parametrize(
+    ("job", "cause"),
+    [
+        (
+            "env=MinAtar/Breakout-v0 network.conv=[[4000,5,1],[4000,6,1],[4000,1,1]]",
+            "network.conv=",
+        ),
+        ("env=Pendulum-v1 agent.critics=99 network.hidden=[9000,9000]", "agent.critics=99 "),
+    ],
+)
+def test_a_huge_network_is_refused_by_its_key(job, cause, monkeypatch):
+    monkeypatch.setattr(footprint, "limit", lambda: 8 * 10**9)
+    settings = settings_for(job)
+    with make_env(settings) as env, pytest.raises(SettingsError, match=f"^{cause}.*needs"):
+        footprint.checked_task(settings, env)
+
+
+@pytest.mark.parametrize(
     "sweep",
     [
         "seed=range(1000000)",
@@ -50,6 +68,12 @@ def test_a_huge_space_is_refused_with_both_sizes(what):
 )
 def test_a_huge_sweep_is_refused(sweep):
     assert "more than 10,000 jobs" in refusal("-m", *sweep.split())
+
+
+@pytest.mark.parametrize("job", ["network.conv=[[100000,3,1],[100000,3,1]]", "agent.critics=99999"])
+def test_a_huge_count_meets_a_stated_limit(job):
+    with pytest.raises(SettingsError, match=job.partition("=")[0]):
+        settings_for(f"env=toys:Spaces-v0 +env_kwargs.obs=grey +env_kwargs.action=box {job}")
 
 
 def test_a_huge_comparison_is_refused():
@@ -82,14 +106,16 @@ def test_ordinary_aliases_and_long_lists_pass():
 
 def test_what_a_launcher_sends_with_each_job_does_not_grow_with_the_sweep():
     jobs = [launch.Job(settings_for(TINY), Path(str(number))) for number in range(200)]
-    few, many = (launch._Listed.of(jobs[:count], Path("sweep"), True) for count in (2, 200))
+    few, many = (launch._Listed(dict(enumerate(jobs[:n])), Path(f"{n:03}"), True) for n in (2, 200))
+    few.leave_process()
+    many.leave_process()
     assert len(pickle.dumps(many)) == len(pickle.dumps(few))
     assert len(many.job_overrides) == 200
 
 
 @pytest.mark.parametrize(
     ("line", "file"),
-    [("0::", "memory.max"), ("4:memory:", "footprint.limit_in_bytes")],
+    [("0::", "memory.max"), ("4:memory:", "memory.limit_in_bytes")],
     ids=["version 2", "version 1"],
 )
 def test_the_memory_limit_may_be_that_of_a_group_further_up(line, file):

@@ -12,7 +12,9 @@ from per_dqn.errors import SettingsError
 
 @pytest.mark.parametrize("obs", ["box", "discrete", "tuple", "dict", "grey", "mixed"])
 def test_one_observation_or_a_batch_in_either_form(obs):
-    policy = load_policy(train("env=toys:Spaces-v0 steps=60", env_kwargs={"obs": obs}))
+    policy = load_policy(
+        train("env=toys:Spaces-v0 steps=60 backend=torch", env_kwargs={"obs": obs})
+    )
     space = policy.observation_space
     space.seed(0)
     for count in 1, 2, 3:

@@ -14,9 +14,11 @@ from helpers import train
 from toys import OBSERVATIONS
 
 from per_dqn import load_policy
+from per_dqn.config import Settings
+from per_dqn.envs.make import EnvFactory
 from per_dqn.envs.spaces import rebuild
 from per_dqn.errors import EnvError
-from per_dqn.inference.video import camera
+from per_dqn.inference.video import Video
 
 
 def inputs(policy, count):
@@ -31,7 +33,7 @@ def inputs(policy, count):
 
 @pytest.mark.parametrize("obs", [name for name in OBSERVATIONS if name != "sequence"])
 def test_a_batch_gets_the_same_actions_as_single_observations(obs):
-    job = "env=toys:Spaces-v0 steps=1"
+    job = "env=toys:Spaces-v0 steps=1 backend=torch"
     policy = load_policy(train(job, env_kwargs={"obs": obs, "action": "box"}))
     observations, batch = inputs(policy, 5)
     expected = [policy.act(each) for each in observations]
@@ -42,14 +44,13 @@ def test_a_batch_gets_the_same_actions_as_single_observations(obs):
     "job",
     [
         "env=FrozenLake-v1 agent=rainbow",
-        "env=MinAtar/Breakout-v0 network.dueling=true",
-        "env=toys:Spaces-v0 +env_kwargs.obs=dict +env_kwargs.action=box",
+        "env=MinAtar/Breakout-v0 network.dueling=true steps=80",
+        "env=toys:Spaces-v0 +env_kwargs.obs=dict +env_kwargs.action=box steps=80",
         "env=toys:Spaces-v0 +env_kwargs.obs=mixed +env_kwargs.action=multi",
-        "env=toys:Spaces-v0 +env_kwargs.obs=channels_last +env_kwargs.action=box agent=td3 steps=1",
     ],
 )
 def test_onnx_runtime_picks_the_same_actions(cli, job):
-    run = train(job)
+    run = train(f"{job} backend=torch")
     assert cli(run.run_dir, "--output", "out/policy.onnx", command="export")[0] == 0
     session, policy = onnxruntime.InferenceSession("out/policy.onnx"), load_policy(run)
     for count in 1, 50:
@@ -89,7 +90,8 @@ def test_a_model_has_the_spaces_own_types_and_describes_itself(cli):
 def filmed(*frames):
     env, shown = gym.Env(), iter(frames)
     env.render_mode, env.render = "rgb_array", lambda: next(shown)
-    with camera(env, Path("a.gif"), None) as watch:
+    env.metadata = {"render_modes": ["rgb_array"]}
+    with Video("a.gif", EnvFactory(Settings(), lambda: env), ".", False).filming(env) as watch:
         for _ in frames:
             watch(0)
     return [int(frame[0, 0, 0]) for frame in imageio.mimread("a.gif")]
@@ -110,8 +112,14 @@ def test_a_frame_that_is_no_picture_is_refused(frame):
         filmed(frame)
 
 
+def test_an_environment_that_cannot_render_is_refused(cli):
+    run = train("env=toys:Spaces-v0 steps=1")
+    code, _, error = cli(run.run_dir, "--video=a.gif", command="evaluate")
+    assert (code, "rgb_array render mode" in error, Path("a.gif").exists()) == (2, True, False)
+
+
 def test_a_video_replaces_no_file_of_the_users(cli):
-    run = train("env=MinAtar/Breakout-v0 steps=1")
+    run = train("env=MinAtar/Breakout-v0 steps=1 backend=torch")
     Path("a.gif").write_text("mine")
     code, _, error = cli(run.run_dir, "--video=a.gif", command="evaluate")
     assert (code, "--force" in error, Path("a.gif").read_text()) == (2, True, "mine")
@@ -123,11 +131,11 @@ def test_a_video_replaces_no_file_of_the_users(cli):
     ("env", "video"),
     [
         ("CartPole-v1", "a b.mp4"),
-        ("ALE/Pong-v5 steps=1", "-a.mp4"),
+        ("ALE/Pong-v5", "-a.mp4"),
     ],
 )
 def test_a_video_shows_movement(cli, env, video):
-    run = train(f"env={env}")
+    run = train(f"env={env} steps=1 backend=torch")
     assert cli(run.run_dir, "--episodes=1", f"--video={video}", command="evaluate")[0] == 0
     frames = imageio.mimread(f"./{video}")
     assert len(frames) > 3

@@ -14,6 +14,7 @@ from per_dqn.agents.exploration import Explorer
 from per_dqn.envs.episodes import Episodes
 from per_dqn.envs.examples import BitFlipping
 from per_dqn.envs.goals import Goals
+from per_dqn.envs.reading import decide
 from per_dqn.envs.task import Task
 from per_dqn.errors import EnvError, SettingsError
 from per_dqn.replay import PrioritizedReplayBuffer
@@ -176,6 +177,16 @@ def test_one_hot_and_image_goals(place):
     assert batch.next_obs[0].tolist() == encode(aimed.step(0)[0]).tolist()
 
 
+def test_a_goal_far_from_zero_is_replaced_in_all_its_columns():
+    env = Walk([2e9 + 1], goal=2e9 + 9, place=spaces.Box(0, 3e9, (1,), np.float64))
+    readings = decide(env.observation_space, env.reset()[0])
+    episodes = Episodes(env, Task(env.observation_space, env.action_space, readings=readings))
+    goals, obs = Goals(episodes), episodes.obs
+    episodes.step(0)
+    assert obs.tolist() == [0, 2e9, 0, 0]
+    assert goals.aimed(obs, goals.outcome(obs)).tolist() == [0, 2e9, -8, 0]
+
+
 class ReadsItsPlace(Walk):
     def compute_reward(self, achieved, desired, info):
         return super().compute_reward(self.achieved, desired, info)
@@ -294,6 +305,7 @@ def test_it_resumes_in_mid_episode_with_workers_as_without():
     assert final_state(run.run_dir) == final_state(expected.run_dir)
 
 
+@pytest.mark.learning
 def test_it_learns_what_is_out_of_reach_without():
     job = "steps=3000 train.every=1 agent.batch_size=64 network.hidden=[64] replay.capacity=20000"
     job += " agent.lr=5e-3 agent.target_every=50 eval.episodes=50"
