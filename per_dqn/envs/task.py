@@ -132,10 +132,9 @@ def _image_choice(settings: Settings, observed: Space) -> Choice:
     """Whoever brings convolutions, or a network of their own, for a Box with channels means it."""
     options, network = settings.preprocess, settings.network
     own_network = network.conv is not None or network.target != BUILT_IN_NETWORK
-    axes = (
-        len(observed.shape) - (options.frame_stack > 1) if isinstance(observed, spaces.Box) else 0
-    )
-    return True if options.image is None and own_network and axes in (3, 4) else options.image
+    if options.image is not None or not own_network or not isinstance(observed, spaces.Box):
+        return options.image
+    return True if len(observed.shape) - (options.frame_stack > 1) in (3, 4) else None
 
 
 def _in_words(leaf: Any, reading: Reading) -> str:

@@ -42,7 +42,7 @@ def export(
             policy,
             tuple(inputs.values()),
             input_names=list(inputs),
-            output_names=["action"],
+            output_names=["action", "next_state"] if "state" in inputs else ["action"],
             dynamic_shapes=tuple({0: "batch"} for _ in inputs),
             opset_version=OPSET,
             dynamo=True,
@@ -67,7 +67,7 @@ def _example_inputs(policy: Policy) -> dict[str, torch.Tensor]:
     if isinstance(space, spaces.Tuple | spaces.Dict):
         far = any(reading.anchors for reading in policy.task.readings)
         example = np.asarray(spaces.flatten(space, example), np.float64 if far else np.float32)
-    inputs = {"obs": torch.from_numpy(np.array([example, example]))}
+    inputs = {"obs": torch.from_numpy(np.array([example, example])), **policy.memory_inputs(2)}
     if policy.task.masked:
         inputs["mask"] = torch.ones(2, policy.task.actions.size, dtype=torch.bool)
     return inputs

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from per_dqn.agents import architecture
-from per_dqn.agents.exploration import Masks
+from per_dqn.agents.exploration import Act, Masks
 from per_dqn.agents.learner import agent_class, load_weights
 from per_dqn.config import validate
 from per_dqn.envs import masks
+from per_dqn.envs.episodes import Episodes
 from per_dqn.envs.spaces import row_of, unbatched
 from per_dqn.envs.task import Task
 from per_dqn.errors import SettingsError
@@ -53,8 +54,8 @@ class Policy(nn.Module):
         legal = () if mask is None else (mask.bool(),)
         return self.decode(self.greedy(self.scaling.observations(self.encode(obs)), *legal))
 
-    def reset(self) -> None:
-        """Begin an episode. A policy without memory has nothing to forget."""
+    def reset(self, ended: Any = None) -> None:
+        """Begin all episodes anew, or those of a batch that have `ended`. Only memory minds."""
 
     def act(self, obs: Any, mask: Any = None, *, reward: Any = None) -> Any:
         """An action for `env.step`, or an array of them.
@@ -70,7 +71,7 @@ class Policy(nn.Module):
 
     @own_torch()
     @torch.inference_mode()
-    def q_values(self, obs: Any) -> np.ndarray:
+    def q_values(self, obs: Any, *, reward: Any = None) -> np.ndarray:
         """Each action's discounted return, in the task's units: [actions] or [batch, actions]."""
         if not isinstance(self.greedy, GreedyQ):
             raise SettingsError("q_values is for DQN and Rainbow; this policy is an actor")
@@ -88,6 +89,14 @@ class Policy(nn.Module):
         inputs = self.scaling.observations(self._unscaled(rows))
         mask = () if legal is None else (torch.from_numpy(np.array(legal)).to(inputs.device),)
         return list(self.greedy(inputs, *mask).cpu().numpy())
+
+    def player(self, env: Episodes) -> Act:
+        """How it plays that environment's episodes."""
+        return self.choose
+
+    def memory_inputs(self, batch_size: int) -> dict[str, Tensor]:
+        """What `forward` takes between `obs` and `mask`, by name."""
+        return {}
 
     def _batch(self, obs: Any) -> list[Any] | None:
         batch = unbatched(self.observation_space, obs)

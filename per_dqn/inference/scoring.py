@@ -67,7 +67,7 @@ def evaluate(
         player = _Player(factory.stacked(recording or instance), policy.task, settings, episodes)
         by_rule = None if rule is None else simple.users_rule(rule, player.env)
         with film.filming(instance) if film else contextlib.nullcontext(_unwatched) as watch:
-            score = player.score(policy.choose, watch)
+            score = player.score(policy.player(player.env), watch)
         if recording:
             with writing(recording.folder):
                 recording.save()
