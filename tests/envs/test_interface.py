@@ -163,7 +163,7 @@ def test_env_kwargs_arrive_exactly_in_training_resuming_and_evaluating(cli):
     per_dqn.train(resume=run, steps=310)
     per_dqn.train(resume=run, steps=320, env_kwargs=kwargs)
     assert cli(run.run_dir, "--episodes=1", command="evaluate")[0] == 0
-    assert len(tasks.Recording.calls) >= 5
+    assert len(tasks.Recording.calls) == 4  # One instance for each.
     assert set(map(repr, tasks.Recording.calls)) == {repr(kwargs)}
     with pytest.raises(SettingsError, match=r"env_kwargs\.size"):
         per_dqn.train(resume=run, steps=330, env_kwargs={"size": (3, 5)})
