@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from omegaconf import DictConfig, OmegaConf, read_write
 
 from per_dqn import secrets
-from per_dqn.config.application import Location, hydra_compose, resolving
+from per_dqn.config.application import Location, explained_errors, hydra_compose, resolving
 from per_dqn.config.literals import decode, encode
 from per_dqn.config.overrides import PATH_KEYS, absolute, literal, parse, public, typed_values
 from per_dqn.config.settings import Settings, flatten
@@ -21,6 +21,7 @@ from per_dqn.config.validation import check_new, merged, validate
 from per_dqn.errors import SettingsError
 
 _OF_THE_ENV = "env_factory", "env_kwargs", "wrappers", "seed", "atari", "preprocess"
+_CASES = "noisy", "categorical", "hindsight", "memory", "deep"
 _ENV_CALL = re.compile(r"(?<!\\)\$\{(?=oc\.(env|decode):)")
 _ODD_PART = re.compile(r"\.[^.]*[^\w.]", re.ASCII)  # Of a key, for Hydra's grammar.
 
@@ -40,36 +41,28 @@ def compose(
     if location.name != "train":
         hydra_compose(location, [])  # Its own faults come first, or Hydra would blame an override.
     config_of = functools.cache(lambda *picks: hydra_compose(location, [*lines, *picks], job, here))
+    tree_of = functools.cache(lambda *picks: _tree(config_of(*picks), keywords))
 
     def read(picks: list[str], *keys: str) -> dict[str, Any]:
-        return _values(config_of(*picks), keywords, keys)
+        with resolving(config_of(*picks)):
+            return _values(tree_of(*picks), keywords, keys)
 
     name = str(typed["env"] if "env" in typed else read([], "env")["env"])
     picks, name, family, actions = _picks(name, config_of().hydra.runtime.choices, read, probe)
-    keywords, config = keywords | {"env": name}, config_of(*picks)
-    paths = _hydras_folders(config, name, here)
-    lines += [f"hydra.run.dir={literal(paths['run_dir'])}"] if "run_dir" in paths else []
-    values, unresolved = read(picks), flatten(merged(OmegaConf.to_container(config), keywords))
-    suggested = {key for key, value in unresolved.items() if "${suggested:" in str(value)}
+    config, tree = config_of(*picks), tree_of(*picks)
+    config.env = tree.env = name
+    paths = _hydras_folders(config, here)
+    fixed = [f"hydra.run.dir={literal(paths['run_dir'])}"] if "run_dir" in paths else []
+    values = read(picks) | {"env": name}
+    unresolved: Any = OmegaConf.to_container(tree)
+    suggested = {key for key, value in flatten(unresolved).items() if "${suggested:" in str(value)}
     paths |= _take_paths(values, here)
-    _settle_agent(values["agent"], typed, suggested)
-    if re.match(r"per_dqn\.(?!.*Proportional)", str(values["replay"]["_target_"])):
-        for key in values["replay"].keys() & {key.removeprefix("replay.") for key in suggested}:
-            del values["replay"][key]  # They came with the scheme that this one replaces.
+    _yield_to_the_user(values, typed, suggested)
     del values["presets"], values["tuned_for"]
     settings = validate(values, family=family, suggested=suggested)
-
-    if settings.agent.actions != actions:
-        fitting = "dqn or rainbow" if actions == "discrete" else "sac, td3 or ddpg"
-        raise SettingsError(
-            f"agent={settings.agent.name} can't serve the action space of {name}, which is "
-            f"{actions}; use agent={fitting}"
-        )
+    _check_fit(settings, typed, family, actions)
     check_new(settings)
-    for key in typed:
-        if key.startswith("atari.") and family != "atari":
-            raise SettingsError(f"{key} applies to Atari's screens only, not to {name}")
-    return Composition(settings, paths, [*_without_secrets(lines, settings), *picks])
+    return Composition(settings, paths, [*_without_secrets(lines, settings), *picks, *fixed])
 
 
 def _picks(name: str, chosen: Any, read: Callable, probe: Any) -> tuple[list[str], str, Any, str]:
@@ -85,15 +78,15 @@ def _picks(name: str, chosen: Any, read: Callable, probe: Any) -> tuple[list[str
         picks.append("agent=sac")
     if family and (presets or family == "atari"):
         picks.append(f"family={family if presets else '_screens'}")
-    draft = read(picks, "agent", "hindsight")
-    switches = draft["agent"] | {"hindsight": draft["hindsight"]}
-    cases = [case for case in ("noisy", "categorical", "hindsight") if switches.get(case)]
+    draft = read(picks, "agent", "hindsight", "memory", "explore")
+    switches = draft["agent"] | draft | {"deep": draft["explore"] == "deep"}
+    cases = [case for case in _CASES if switches.get(case)]
     cases += [f"{family}-{case}" for case in cases if family and presets]
     return picks + [f"family/when=[{','.join(cases)}]"] * bool(cases), name, family, actions
 
 
-def _values(config: DictConfig, keywords: dict[str, Any], keys: Sequence[str]) -> dict[str, Any]:
-    """Those under `keys`, or all. Interpolations see the keywords, and never change them."""
+def _tree(config: DictConfig, keywords: dict[str, Any]) -> Any:
+    """For interpolation, which sees the keywords' plain values, and leaves references alone."""
 
     def with_references(name: str, value: Any, anywhere: bool = True) -> Any:
         stays = secrets.has_references(value) and (anywhere or secrets.names_secret(name))
@@ -109,10 +102,16 @@ def _values(config: DictConfig, keywords: dict[str, Any], keys: Sequence[str]) -
     for section in raw, raw["eval"]:
         for key in section.keys() & {"env_kwargs", "wrappers", "callbacks"}:
             section[key] = secrets.map_leaves(with_references, section[key])
-    tree = merged(raw, secrets.map_leaves(inert, keywords))
-    with resolving(config):
-        wanted = OmegaConf.create(tree | {"wanted": {key: f"${{{key}}}" for key in keys or tree}})
-        values: Any = OmegaConf.to_container(wanted.wanted, resolve=True, throw_on_missing=True)
+    with explained_errors():
+        return OmegaConf.create(merged(raw, secrets.map_leaves(inert, keywords)))
+
+
+def _values(tree: Any, keywords: dict[str, Any], keys: Sequence[str]) -> dict[str, Any]:
+    """Those under `keys`, or all."""
+    values = {key: tree[key] for key in keys or tree}
+    for key, value in values.items():
+        if OmegaConf.is_config(value):
+            values[key] = OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
     for section in values, values.get("eval", {}):
         for key in section.keys() & {"env_kwargs"}:
             section[key] = encode(key, section[key], references=True)
@@ -121,8 +120,7 @@ def _values(config: DictConfig, keywords: dict[str, Any], keys: Sequence[str]) -
     return values
 
 
-def _hydras_folders(config: DictConfig, env: str, here: str) -> dict[str, str]:
-    config.env = env
+def _hydras_folders(config: DictConfig, here: str) -> dict[str, str]:
     with resolving(config):
         folders = str(config.hydra.run.dir), str(config.hydra.sweep.subdir)
     run_dir, subdir = (secrets.scrub(folder).replace(secrets.HIDDEN, "") for folder in folders)
@@ -140,8 +138,11 @@ def _take_paths(values: dict[str, Any], here: str) -> dict[str, str]:
     return paths
 
 
-def _settle_agent(agent: dict[str, Any], typed: dict[str, Any], suggested: set[str]) -> None:
+def _yield_to_the_user(values: dict[str, Any], typed: dict[str, Any], suggested: set[str]) -> None:
     """In the choice of a target rule, what is typed beats a file, and that beats a suggestion."""
+    agent, replay = values["agent"], values["replay"]
+    if re.match(r"per_dqn\.(?!.*Proportional)", str(replay["_target_"])):  # It has its own keys.
+        values["replay"] = {key: replay[key] for key in replay if f"replay.{key}" not in suggested}
     agent.pop("fitted", None)
     for key in "gamma", "n_step", "double":
         if f"agent.{key}" in suggested:
@@ -153,6 +154,18 @@ def _settle_agent(agent: dict[str, Any], typed: dict[str, Any], suggested: set[s
     if "agent.double" in typed or chosen & {"munchausen", "target_rule"}:
         off = {"munchausen": False, "target_rule": None}
         agent.update({key: off[key] for key in off.keys() & agent.keys() - chosen})
+
+
+def _check_fit(settings: Settings, typed: dict[str, Any], family: str | None, actions: str) -> None:
+    if settings.agent.actions != actions:
+        fitting = "dqn or rainbow" if actions == "discrete" else "sac, td3 or ddpg"
+        raise SettingsError(
+            f"agent={settings.agent.name} can't serve the action space of {settings.env}, which is "
+            f"{actions}; use agent={fitting}"
+        )
+    for key in typed:
+        if key.startswith("atari.") and family != "atari":
+            raise SettingsError(f"{key} applies to Atari's screens only, not to {settings.env}")
 
 
 def _without_secrets(lines: list[str], settings: Settings) -> list[str]:

@@ -10,6 +10,7 @@ from per_dqn.config.literals import named
 from per_dqn.secrets import HIDDEN, hidden
 
 BUILT_IN_NETWORK = "per_dqn.networks.Network"
+BUILT_IN_DQN = "per_dqn.agents.DQN"
 SUPPORT = 100.0  # The categorical head reaches this far each way, unless v_min or v_max is set.
 LOWEST_BONUS = -1.0  # Munchausen's log policy is cut off here.
 _DEVICES = r"^(auto|cpu|mps|cuda(:[1-9]?[0-9])?)$"
@@ -102,7 +103,7 @@ class DQNSettings(AgentSettings):
     explores_by_epsilon: ClassVar[bool] = True
     other_defaults: ClassVar[dict] = {}
 
-    target: Target = _is("per_dqn.agents.DQN", "the agent's class", alias="_target_")
+    target: Target = _is(BUILT_IN_DQN, "the agent's class", alias="_target_")
     name: str = "dqn"
     kind: Literal["dqn"] = "dqn"
     fitted: list[Literal["gamma", "n_step"]] = ["gamma", "n_step"]
@@ -191,6 +192,12 @@ class NetworkSettings(Pluggable):
     activation: Literal["relu", "silu"] = _is("relu", "of the hidden linear layers: relu or silu")
     layer_norm: StrictBool = _is(False, "LayerNorm in the hidden layers")
     conv: list[tuple[Count, Count, Count]] | None = _is(None, "[[channels,kernel,stride],...]")
+
+
+class RecurrentSettings(Section):
+    size: Annotated[Count, Field(le=4096, multiple_of=4)] = _is(64, "memory: numbers in the state")
+    length: Annotated[Count, Field(ge=3)] = _is(32, "memory: steps in a replayed sequence")
+    burn_in: Count = _is(4, "memory: the first of them, which only build the state")
 
 
 class ReplaySettings(Pluggable):
@@ -302,6 +309,7 @@ class Settings(Section, validate_default=True):
     threads: Count | None = _is(None, "CPU threads; null: all cores for large networks, else 1")
     agent: DQNSettings | TD3Settings | SACSettings = Field(DQNSettings(), discriminator="kind")
     network: NetworkSettings = NetworkSettings()
+    recurrent: RecurrentSettings = RecurrentSettings()
     replay: ReplaySettings = ReplaySettings()
     preprocess: PreprocessSettings = PreprocessSettings()
     normalize: NormalizeSettings = NormalizeSettings()
@@ -333,11 +341,12 @@ class Settings(Section, validate_default=True):
     @model_validator(mode="after")
     def _keys_that_conflict(self) -> "Settings":
         agent, workers = self.agent, self.env_workers
-        switches = self.network.dueling, self.action_mask, self.memory, self.explore == "deep"
-        keys = "network.dueling", "action_mask", "memory", "explore=deep"
-        for key, on in zip(keys, switches, strict=True):
+        for_q_values = {"network.dueling": self.network.dueling, "memory": self.memory}
+        for key, on in (for_q_values | {"explore=deep": self.explore == "deep"}).items():
             if on and agent.actions != "discrete":
                 raise ValueError(f"{key} is for DQN and Rainbow, not for {agent.name}")
+        if self.action_mask and not agent.takes_masks:
+            raise ValueError(f"action_mask is for DQN and Rainbow, not for {agent.name}")
         if agent.support and agent.support[0] >= agent.support[1]:
             raise ValueError("agent.v_min ({}) must be below v_max ({})".format(*agent.support))
         if agent.rule == "munchausen" and agent.target_rule:  # type: ignore[union-attr]
@@ -351,6 +360,30 @@ class Settings(Section, validate_default=True):
         if workers > self.num_envs:
             raise ValueError(f"env_workers needs as many environments; add num_envs={workers}")
         return self
+
+    @model_validator(mode="after")
+    def _what_memory_needs(self) -> "Settings":
+        length, burn_in = self.recurrent.length, self.recurrent.burn_in
+        others = {"hindsight": self.hindsight, "demos": self.demos}
+        for key, on in (others | {"replay.stages": self.replay.stages}).items():
+            if on and self.memory:
+                raise ValueError(f"memory replays steps as they were made, so it can't use {key}")
+        if self.memory and self.agent.batch_size % length:
+            raise ValueError(f"agent.batch_size must be a multiple of recurrent.length ({length})")
+        if burn_in > length - 2:
+            raise ValueError(f"recurrent.burn_in must be {length - 2} at most, to leave a step")
+        return self
+
+    @property
+    def agent_target(self) -> str:
+        """The agent's class. `memory` and `explore` pick among those of DQN."""
+        name = "Recurrent" * self.memory + "Deep" * (self.explore == "deep") + "DQN"
+        return f"per_dqn.agents.{name}" if self.agent.target == BUILT_IN_DQN else self.agent.target
+
+    @property
+    def stored_steps(self) -> int:
+        """In one stored transition. With memory, returns are summed when they are replayed."""
+        return 1 if self.memory else self.agent.n_step
 
     @property
     def scales_values(self) -> bool:
