@@ -60,9 +60,8 @@ def compare(
     from per_dqn.experiment.arms import Plan, digest
 
     words = [word for arm in arms if not isinstance(arm, Mapping) for word in _listed(arm)]
-    settings = {
-        k: v for arm in (*arms, settings) if isinstance(arm, Mapping) for k, v in arm.items()
-    }
+    mappings = [arm for arm in (*arms, settings) if isinstance(arm, Mapping)]
+    settings = {key: value for mapping in mappings for key, value in mapping.items()}
     folders = [Path(word) for word in words if is_folder(word)]
     tuned = _tuning_lines(tune)
     if folders and (len(folders) < len(words) or settings or tuned):

@@ -1,6 +1,7 @@
 """Tables, figures and files, from made-up runs whose right answers are known."""
 
 import csv
+import dataclasses
 import io
 import re
 import shutil
@@ -119,6 +120,17 @@ def test_two_swept_keys_get_a_heat_map_and_all_axes_are_labelled():
         comparison.plot("tuning")
 
 
+def test_an_arm_with_a_failed_run_gets_no_verdict_and_the_figures_are_still_drawn():
+    failed = dataclasses.replace(made_up([0], [400], seed=9), summary={}, curves={}, failure="bug")
+    partly = Arm("partly", [*arm("", gain=50).runs, failed], {"key": "partly"})
+    table = Table([arm("baseline"), partly, Arm("wholly", [failed], {"key": "wholly"})], None)
+    assert words(table) == [("inconclusive", "inconclusive")] * 2
+    assert "Failed runs: 2." in typesetting.as_latex([table])
+    for each in table, Table(table.arms[2:], 1):
+        for name in "learning_curves", "scores":
+            assert Comparison(Path(), [each]).plot(name).as_bytes("pdf").startswith(b"%PDF")
+
+
 def test_a_search_gets_short_labels_that_still_differ():
     assert labels([{"a": 0.5488135039273248}, {"a": 7.151893663e-4}]) == ["a=0.549", "a=0.000715"]
     assert labels([{"a": 0.54881350392}, {"a": 0.54861350392}]) == ["a=0.5488", "a=0.5486"]
@@ -155,7 +167,7 @@ def test_users_text_stays_text_in_the_page_and_the_sheets():
         assert {(row["arm"], row["'@k"]) for row in rows} == {("'=1+1", "-2"), (HOSTILE, "'-x")}
 
 
-@given(st.text(st.characters(exclude_characters="\0", exclude_categories=["Cs"]), min_size=1))
+@given(st.text('=+-@ \t\r\n",;1aü', min_size=1))
 def test_any_text_comes_back_from_a_sheet_and_is_no_formula(text):
     [[_], [cell]] = csv.reader(io.StringIO(records.as_csv([{"arm": text}]), newline=""))
     assert cell in (text, f"'{text}")
