@@ -9,6 +9,8 @@ normalize:
   values: false # Clipping sets their unit, as in the published results.
 
 network:
+  activation: relu
+  layer_norm: false
   hidden: [512]
 
 agent:

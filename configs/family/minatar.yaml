@@ -3,6 +3,8 @@ steps: 2_000_000
 num_envs: 8 # One forward pass then serves eight steps.
 
 network:
+  activation: relu
+  layer_norm: false
   conv: [[16, 3, 1]]
   hidden: [128]
   dueling: true

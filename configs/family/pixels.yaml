@@ -1,5 +1,7 @@
 # @package _global_
 network:
+  activation: relu
+  layer_norm: false
   hidden: [256]
 
 agent:

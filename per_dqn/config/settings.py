@@ -189,8 +189,8 @@ class NetworkSettings(Pluggable):
     target: Target = _is(BUILT_IN_NETWORK, "an nn.Module(input_shape, outputs)", alias="_target_")
     hidden: list[Count] = _is([128, 128], "widths of the hidden layers")
     dueling: StrictBool | None = _is(None, "value and advantage streams; null: DQN without images")
-    activation: Literal["relu", "silu"] = _is("relu", "of the hidden linear layers: relu or silu")
-    layer_norm: StrictBool = _is(False, "LayerNorm in the hidden layers")
+    activation: Literal["auto", "relu", "silu"] = _is("auto", "relu, or silu where steps are noisy")
+    layer_norm: StrictBool = _is(True, "LayerNorm in the hidden layers")
     conv: list[tuple[Count, Count, Count]] | None = _is(None, "[[channels,kernel,stride],...]")
 
 
