@@ -41,7 +41,7 @@ class DQN(Learner):
         self.imitation = settings.imitation if settings.demos else None
         self.rule = _target_rule(self.settings)
         if Luck.suits(settings, task):
-            self.luck = self.add_network("luck", Luck(task))
+            self.luck = self.add_network("luck", Luck(task, self.networks))
 
     def step(self, batch: Tensors, lr: Any) -> tuple[Tensor, Tensor, Tensor]:
         if not (self.luck and self.luck.learns):
@@ -83,6 +83,13 @@ class DQN(Learner):
         """First priorities, for transitions that are not in a buffer yet."""
         with own_torch(self.threads), torch.no_grad():
             return self.assess(self.prepare(upload(batch, self.device)))[0].cpu().numpy()
+
+    def load_networks(self, state: dict[str, Any]) -> None:
+        """Of the two runs in an `init_from`, only one may have a model of luck."""
+        own, stored = self.networks.state_dict(), state["networks"]
+        kept = {name: stored.get(name, own[name]) for name in own if name.startswith("luck.")}
+        others = {name: stored[name] for name in stored if not name.startswith("luck.")}
+        super().load_networks(state | {"networks": others | kept})
 
     @classmethod
     def fields(cls, settings: Settings, task: Task) -> list[Field]:

@@ -18,6 +18,7 @@ from per_dqn.config.settings import BUILT_IN_NETWORK
 from per_dqn.envs.observations import VectorObservations
 from per_dqn.envs.task import Task
 from per_dqn.networks import Network
+from per_dqn.networks.layers import ReLUOrSiLU
 
 Values = Callable[[Tensor], Tensor]  # From observations to [batch, actions].
 
@@ -38,8 +39,9 @@ class Luck(nn.Module):
     errors: Tensor  # The mean square of TD errors, with their luck and without.
     trial_updates: Tensor
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, networks: nn.Module) -> None:
         super().__init__()
+        self._activations = [each for each in networks.modules() if isinstance(each, ReLUOrSiLU)]
         sensors, actions = task.observations.shape[0], task.actions.size
         # Each sensor's mean change, the mean reward, and the reward's slope on each surprise.
         self.model = Network((sensors + actions,), 2 * sensors + 1, activation="silu")
@@ -67,6 +69,11 @@ class Luck(nn.Module):
     @property
     def learns(self) -> bool:
         return self.stage in (Stage.ON_TRIAL, Stage.ON)
+
+    def begin_trial(self) -> None:
+        self.stage = Stage.ON_TRIAL
+        for activation in self._activations:
+            activation.smooth = True
 
     def forward(self, batch: Tensors, values: Values) -> tuple[Tensor, Tensor]:
         """Each transition's luck, in the units of its reward, and the model's loss."""

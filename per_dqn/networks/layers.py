@@ -21,6 +21,23 @@ class ToFloat(nn.Module):
         return x.float() if self.gain == 1.0 else x.to(torch.float32, copy=True).mul_(self.gain)
 
 
+class ReLUOrSiLU(nn.Module):
+    """ReLU is the quicker. Taking luck out of targets needs smooth slopes, and turns on `smooth`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.smooth = False
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.silu(x) if self.smooth else functional.relu(x)
+
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor(self.smooth)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.smooth = bool(state)
+
+
 class NoisyLinear(nn.Module):
     """A linear layer with learned, factorised Gaussian noise (Fortunato et al., 2018).
 

@@ -1,16 +1,18 @@
 """The built-in network: an MLP for vectors, with convolutions in front for images."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 
 import torch
 from torch import nn
 
 from per_dqn.errors import SettingsError
-from per_dqn.networks.layers import Dueling, NoisyLinear
+from per_dqn.networks.layers import Dueling, NoisyLinear, ReLUOrSiLU
 
 Convolutions = Sequence[Sequence[int]]  # channels, kernel, stride
 
+_ACTIVATIONS = {"relu": partial(nn.ReLU, inplace=True), "silu": nn.SiLU, "auto": ReLUOrSiLU}
 _NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 
 
@@ -45,7 +47,7 @@ class Network(nn.Sequential):
                 # Noise on the layer that reads the observation would drown a few small numbers.
                 make = linear if layers or is_image else nn.Linear
                 layers += [make(*pair), *[nn.LayerNorm(pair[1])] * layer_norm]
-                layers.append(nn.SiLU() if activation == "silu" else nn.ReLU(inplace=True))
+                layers.append(_ACTIVATIONS[activation]())
             return layers
 
         is_image = len(input_shape) == 3

@@ -28,6 +28,7 @@ _SPREADS_IN_SUPPORT = 8.0
 # another run stays unless the data are quite different.
 _SLACK, _INHERITED_SLACK = 1.25, 4.0
 _LONGEST_UNDISCOUNTED = 2000  # Steps. Over more, the luck of an episode drowns its actions.
+_TINY = np.finfo(np.float32).tiny
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
@@ -40,7 +41,7 @@ def window(
     settings: Settings, scaling: Scaling, sink: Sink, fields: Sequence[Field]
 ) -> NStepWindow:
     if scaling.scales_values:
-        return FittedWindow(settings.agent.n_step, scaling, sink, fields)
+        return FittedWindow(settings.agent.n_step, settings.agent.gamma, scaling, sink, fields)
     return NStepWindow(settings.agent.n_step, settings.agent.gamma, sink, fields)
 
 
@@ -70,12 +71,12 @@ class Calibrator:
         if len(self._observations.numeric):
             sample = _sample(replay)
             if scaling.scales_observations:
-                self._fit_observations(self._observations.rows(sample.obs))
+                self._fit_observations(sample.obs, self._observations.numeric)
             self._look_for_clock(sample)
+        ids = replay.ids_since(self._seen)
+        for part in np.array_split(ids, max(len(ids) // _MOST, 1)):
+            self._read(replay.get(part))
         if scaling.scales_values:
-            ids = replay.ids_since(self._seen)
-            for part in np.array_split(ids, max(len(ids) // _MOST, 1)):
-                self._read_rewards(replay.get(part))
             self._fit_values(replay)
         if self._luck:
             luck_trial.review(self._luck, scaling, sample, self._observations.numeric)
@@ -102,20 +103,24 @@ class Calibrator:
         self._rewards, self._slack = Rewards(**state["rewards"]), _INHERITED_SLACK
         self._scaling.flat, self._may_stall = state["flat"], state["may_stall"]
         self._lengths.update(state["lengths"])
+        if self._scaling.scales_values:  # What the other run was free to choose, this may not be.
+            self._scaling.undiscounted &= "gamma" in self._settings.agent.fitted
+            self._scaling.one_step &= self._luck is not None
 
-    def _fit_observations(self, rows: np.ndarray) -> None:
+    def _fit_observations(self, obs: np.ndarray, which: np.ndarray) -> None:
         """The scaling moves only as far as it must, so that a sample's luck does not shake it."""
-        scaling, slack = self._scaling, self._slack
-        centre, spread = sensors.centre_and_spread(rows)
-        old_centre, old_gain = scaling.centre.cpu().numpy(), scaling.gain.cpu().numpy()
-        varies = self._observations.numeric & (spread > np.finfo(np.float32).tiny)
-        gain = 1 / np.where(varies, spread, 1)
-        slacks = np.where(old_gain > 0, slack, 1)
-        leeway = (slacks - 1) * spread
-        gain = old_gain.clip(gain / slacks, gain * slacks)
-        centre = old_centre.clip(centre - leeway, centre + leeway)
-        _assign(scaling.gain, np.where(varies, gain, old_gain))
-        _assign(scaling.centre, np.where(varies, centre, old_centre))
+        centres, gains = self._scaling.centre.cpu().numpy(), self._scaling.gain.cpu().numpy()
+        rows = self._observations.rows(obs)
+        columns = np.flatnonzero(which & (rows != rows[0]).any(0))
+        centre, spread = sensors.centre_and_spread(rows[:, columns])
+        varies = spread > _TINY
+        columns, centre, spread = columns[varies], centre[varies], spread[varies]
+        slack = np.where(gains[columns] > 0, self._slack, 1)
+        leeway = (slack - 1) * spread
+        centres[columns] = centres[columns].clip(centre - leeway, centre + leeway)
+        gains[columns] = gains[columns].clip(1 / (spread * slack), slack / spread)
+        _assign(self._scaling.centre, centres)
+        _assign(self._scaling.gain, gains)
 
     def _look_for_clock(self, sample: Batch) -> None:
         going = sample.discount > 0
@@ -123,9 +128,15 @@ class Calibrator:
             rows = (self._observations.rows(obs[going]) for obs in (sample.obs, sample.next_obs))
             self._may_stall = not sensors.has_clock(*rows)
 
-    def _read_rewards(self, new: Batch) -> None:
-        origin, trusted = new.extras.get(Origin.name, 0.0), new.extras.get("demo")
-        self._rewards.add(new.reward, new.discount, new.span, origin, trusted)
+    def _read(self, new: Batch) -> None:
+        """What is rare would slip through a sample: a large reward, or a sensor's first move."""
+        if self._scaling.scales_observations:
+            silent = self._scaling.gain.cpu().numpy() == 0
+            if silent.any():
+                self._fit_observations(np.concatenate([new.obs, new.next_obs]), silent)
+        if self._scaling.scales_values:
+            origin, trusted = new.extras.get(Origin.name, 0.0), new.extras.get("demo")
+            self._rewards.add(new.reward, new.discount, new.span, origin, trusted)
 
     def _fit_values(self, replay: PrioritizedReplayBuffer) -> None:
         agent, scaling, rewards = self._settings.agent, self._scaling, self._rewards
@@ -142,7 +153,7 @@ class Calibrator:
             unit = spread * _SPREADS_IN_SUPPORT / SUPPORT
         else:
             unit = spread
-        scaling.flat = unit <= np.finfo(np.float32).tiny
+        scaling.flat = bool(unit <= _TINY)
         gain = 0.0 if scaling.flat else 1 / unit
 
         doubled = replay.added.bit_length() > self._seen.bit_length()

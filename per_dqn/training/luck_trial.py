@@ -11,7 +11,7 @@ _FEWEST_ROWS = 400
 _FEATURES = 100
 _UNFORESEEN = 0.1  # The share of some sensor's changes that earns a trial.
 _SHORTEST_TRIAL, _LONGEST_TRIAL = 1000, 5000  # Updates.
-_WORTHWHILE = 2.5  # The factor by which the variance of TD errors must fall.
+_WORTHWHILE = 1.5  # The factor by which the variance of TD errors must fall.
 
 
 def review(luck: Luck, scaling: Scaling, sample: Batch, numeric: np.ndarray) -> None:
@@ -56,4 +56,7 @@ def _look(luck: Luck, scaling: Scaling, sample: Batch, numeric: np.ndarray) -> N
     luck.unit.copy_(torch.where(sizes > 1e-3, sizes, 1.0))
     obs_rows, changes = (each.cpu().numpy().astype(float) for each in (obs, outcomes[:, :-1]))
     shares = unforeseen(obs_rows, sample.action[rows], changes[:, numeric])
-    luck.stage = Stage.ON_TRIAL if shares.max() > _UNFORESEEN else Stage.OFF
+    if shares.max() > _UNFORESEEN:
+        luck.begin_trial()
+    else:
+        luck.stage = Stage.OFF

@@ -27,8 +27,9 @@ def _usual_range(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     Scattered faults are few in every stretch, and a long one spoils few stretches.
     """
     count = max(len(rows) // _STRETCH_ROWS, 1)
-    stretches = np.sort(rows[len(rows) % count :].reshape(count, -1, rows.shape[1]), 1)
-    tail, quarter = stretches.shape[1] // 20, count // 4
+    size = len(rows) // count
+    stretches = np.sort(rows[len(rows) % count :].reshape(count, size, rows.shape[1]), 1)
+    tail, quarter = size // 20, count // 4
     lows, highs = np.sort(stretches[:, tail], 0), np.sort(stretches[:, -1 - tail], 0)
     return lows[quarter], highs[-1 - quarter]
 

@@ -24,14 +24,19 @@ class Origin(Field):
 class FittedWindow(NStepWindow):
     """Follows the calibrator's choice of n and gamma. Each transition carries its own discount."""
 
-    def __init__(self, n: int, scaling: Scaling, sink: Sink, fields: Sequence[Field]) -> None:
-        super().__init__(n, scaling.gamma, sink, fields)
-        self._usual_n, self._scaling = n, scaling
+    def __init__(
+        self, n: int, gamma: float, scaling: Scaling, sink: Sink, fields: Sequence[Field]
+    ) -> None:
+        super().__init__(n, gamma, sink, fields)
+        self._usual_n, self._usual_gamma = n, gamma
+        # Views of the buffers: reading a tensor at each step would slow a run by several percent.
+        flags = scaling.one_step, scaling.undiscounted
+        self._one_step, self._undiscounted = (f.numpy() if f.is_cpu else f for f in flags)
 
     def push(
         self, obs: np.ndarray, action: Any, reward: float, next_obs: np.ndarray, **extras: Any
     ) -> None:
-        self.n = 1 if self._scaling.one_step.item() else self._usual_n
+        self.n = 1 if self._one_step else self._usual_n
         super().push(obs, action, reward, next_obs, **extras)
 
     def store(
@@ -41,7 +46,7 @@ class FittedWindow(NStepWindow):
         next_obs: np.ndarray,
         terminal: bool,
     ) -> None:
-        self.gamma = self._scaling.gamma
+        self.gamma = 1.0 if self._undiscounted else self._usual_gamma
         if abs(steps[0][2]) >= _LARGE and Origin.name in extras:
             origin = float(np.float32(steps[0][2]))
             steps = [(obs, action, reward - origin) for obs, action, reward in steps]
