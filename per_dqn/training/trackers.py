@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import os
 import re
-import sys
 import time
 import uuid
 from collections import deque
@@ -14,7 +13,7 @@ from typing import Any
 
 from per_dqn.errors import import_extra
 from per_dqn.run.folder import FREE_ON_RESUME
-from per_dqn.secrets import scrub
+from per_dqn.secrets import HIDDEN
 from per_dqn.training.callbacks import Callback
 from per_dqn.training.console import Console
 
@@ -96,7 +95,7 @@ class WandB(Tracker):
 
     def _connect(self) -> Any:
         self._id = self._id or os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex
-        shows_secret = any(scrub(word) != word for word in sys.argv)
+        has_secret = HIDDEN in repr(self._settings)  # W&B's metadata hold the command line.
         run = self._library.init(
             project=os.environ.get("WANDB_PROJECT", _PROJECT),
             name=os.environ.get("WANDB_NAME", self._run_dir.name),
@@ -104,7 +103,7 @@ class WandB(Tracker):
             id=self._id,
             resume=os.environ.get("WANDB_RESUME", "allow"),
             reinit="create_new",  # The caller may have a run of their own.
-            settings={"x_disable_meta": True} if shows_secret else None,  # It has the command line.
+            settings={"x_disable_meta": True} if has_secret else None,
         )
         run.config.update(self._settings, allow_val_change=True)
         # Its own step may never fall, and ours does when a run goes back to a checkpoint.

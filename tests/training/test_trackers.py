@@ -83,7 +83,7 @@ def test_wandb_offline_gets_the_settings_and_the_curves(monkeypatch, tmp_path, r
     from wandb.proto.wandb_internal_pb2 import Record
 
     request.addfinalizer(wandb.teardown)
-    run = train("tracker=wandb alpha=0.3")
+    run = train(f"tracker=wandb alpha=0.3 env=tasks:Recording-v0 {sys.argv[1]}")
     wandb.teardown()
     [path] = tmp_path.glob("wandb/offline-*/run-chosen.wandb")
     assert not [f for f in tmp_path.rglob("*") if f.is_file() and b"hunter2" in f.read_bytes()]
