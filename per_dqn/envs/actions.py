@@ -50,7 +50,7 @@ class ProductActions:
         binary = isinstance(space, spaces.MultiBinary)
         counts, start = (np.full(space.shape, 2), 0) if binary else (space.nvec, space.start)  # type: ignore[union-attr]
         self.space, self._counts = space, tuple(counts.ravel().tolist())
-        self.size = math.prod(self._counts)
+        self.size, self._has_grids = math.prod(self._counts), not binary
         if self.size > MOST_COMBINATIONS:
             size = f"{self.size:,}" if self.size < 10**15 else f"10^{math.log10(self.size):.0f}"
             raise SettingsError(
@@ -65,7 +65,7 @@ class ProductActions:
 
     def encode(self, action: Any) -> int:
         rows = np.flatnonzero((self.table.reshape(self.size, -1) == np.ravel(action)).all(1))
-        if not len(rows):
+        if not len(rows) or np.size(action) != len(self._counts):
             raise _outside(self.space, action)
         return int(rows[0])
 
@@ -74,14 +74,15 @@ class ProductActions:
         counts = self._counts
         rows = mask_rows(mask)
         if tuple(map(np.size, rows)) != counts:
-            grid = np.shape(mask) == counts if len(rows) == 1 else False
-            if grid and counts == (2, 2) and isinstance(self.space, spaces.MultiDiscrete):
+            is_array = len(set(map(np.shape, rows))) == 1
+            grid = is_array and np.shape(mask) == counts and self._has_grids
+            if grid and counts == (2, 2):
                 raise ValueError(
                     "a 2x2 action mask is ambiguous: it could hold a row for each part, or be a "
                     "grid of the combinations; give the rows as a tuple, or use Discrete(4)"
                 )
             flat = np.concatenate([np.ravel(row) for row in rows])
-            if len(flat) != sum(counts) or (grid and counts != (2, 2)):
+            if len(flat) != sum(counts) or grid:
                 return _booleans(flat, self.size, f", or {sum(counts)} for the parts joined")
             rows = np.split(flat, np.cumsum(counts)[:-1])
         parts = [_booleans(part, count) for part, count in zip(rows, counts, strict=True)]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from per_dqn.agents.exploration import Act, Masks
 from per_dqn.envs.actions import Actions
@@ -81,6 +82,10 @@ def users_rule(rule: Any, env: Episodes) -> Act:
                 f"the rule chose {chosen}, which is illegal at step {env.length} of an episode; "
                 "give it a parameter named mask to see the legal actions"
             )
+        if isinstance(space := env.task.actions.space, spaces.Box):
+            # By way of [-1, 1], a 0 could come back as 1e-8, and an order of nothing pay a fee.
+            exact = np.clip(np.reshape(chosen, space.shape), space.low, space.high)
+            env.decode = lambda action: np.asarray(exact, space.dtype)
         return [action]
 
     return act

@@ -72,7 +72,7 @@ def evaluate(
             with writing(recording.folder):
                 recording.save()
         scores, constant = player.baselines() if baselines else ({}, None)
-        if by_rule:
+        if by_rule:  # Last, since it changes how actions are decoded.
             scores["rule"] = player.score(by_rule)
     return Evaluation(label, which, score, scores, constant, dataset)
 
@@ -101,9 +101,8 @@ class _Player:
 
         def total(act: Act, count: int) -> float:
             seeds = stream.integers(self._settings, count, _CHOOSING)
-            return sum(
-                each.score for each in evaluation.evaluate(self.env, act, seeds, self._limit)
-            )
+            played = evaluation.evaluate(self.env, act, seeds, self._limit)
+            return sum(episode.score for episode in played)
 
         best = simple.best_constant(actions, total, 2 * len(self._seeds), rng)
         acts = {"random": simple.random_play(actions, rng), "constant": simple.constant(best)}
@@ -116,23 +115,17 @@ def _factory(
     """Also its name. What the caller replaces is not looked up, since a lambda can't be."""
     if not (env is None or isinstance(env, str) or callable(env)):
         raise SettingsError(f"env must be an id, a class or a function, got {env!r}")
-    if wrappers is not None:
-        settings = settings.model_copy(update={"wrappers": []})
-    name, maker, own = settings.env, settings.env_factory, settings.env_kwargs
-    options, note = settings.eval, ""
-    if env is None and (options.env or options.env_factory or options.env_kwargs):
-        other = options.env_factory or options.env
-        if other and other != (maker or name):
-            name, maker, own = options.env or other, options.env_factory, {}
-        own, note = {**own, **options.env_kwargs}, " (held out)"
-    elif env is not None:
-        given = env if isinstance(env, str) else literals.named(env)
-        if given != (maker or name):
-            name, own = given, {}
-        maker = None if isinstance(env, str) else given
-    changes = {"env": name, "env_factory": maker, "env_kwargs": _merged(own, kwargs)}
-    factory = EnvFactory.of(settings.model_copy(update=changes))
-    return factory.elsewhere(wrappers=wrappers), name + note
+    changes: dict[str, Any] = {} if wrappers is None else {"wrappers": []}
+    maker, replaced = settings.env_factory, env or settings.eval.env or settings.eval.env_factory
+    if callable(env) and literals.named(env) == maker:
+        changes["env_factory"] = literals.named(env)
+    elif replaced and maker and maker.startswith("<"):
+        changes["env_factory"] = literals.named(gym.Env)  # It is never made.
+    own = EnvFactory.of(settings.model_copy(update=changes))
+    held_out = None if env else own.held_out()
+    factory = held_out or own.elsewhere(env)
+    factory = factory.elsewhere(None, _merged(factory.settings.env_kwargs, kwargs), wrappers)
+    return factory, factory.settings.env + (" (held out)" if held_out else "")
 
 
 def _merged(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

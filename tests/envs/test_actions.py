@@ -28,7 +28,7 @@ def test_a_product_holds_every_combination_and_masks_by_part(parts, data):
         np.int8(data.draw(st.lists(st.booleans(), min_size=n, max_size=n))) for n in counts
     )
     expected = [all(m[a - s] for m, a, s in zip(masks, row, starts, strict=True)) for row in table]
-    grids = [] if counts == (2, 2) else [np.reshape(expected, counts)]
+    grids = [] if counts == (2, 2) else [grid := np.reshape(expected, counts), grid.tolist()]
     for form in masks, [mask.tolist() for mask in masks], np.concatenate(masks), *grids:
         assert actions.legal(form).tolist() == expected
 

@@ -62,9 +62,20 @@ def test_baselines_play_the_policys_episodes_and_the_constant_is_chosen_on_other
     assert not set(env.seeds[8:-24]) & set(reported)
 
 
-def test_the_best_constant_in_a_box():
-    run = train(QUICK, env=Lottery, env_kwargs={"continuous": True, "best": 5.6})
-    assert evaluate(run, episodes=2, baselines=True).constant_action == pytest.approx(5.6, abs=0.13)
+def test_in_a_box_the_constant_comes_near_and_a_rules_action_arrives_exactly():
+    best = np.float32(0.1).item()
+    run = train(QUICK, env=Lottery, env_kwargs={"continuous": True, "best": best})
+    result = evaluate(run, episodes=2, baselines=True, rule=lambda obs: 0.1)
+    assert result.constant_action == pytest.approx(best, abs=0.13)
+    assert result.baselines["rule"].success_rate == 1
+
+
+def test_a_lambda_is_asked_for_again_unless_another_environment_plays():
+    run = train(QUICK, env=lambda: Lottery(base=1))
+    with pytest.raises(SettingsError, match="again"):
+        evaluate(run)
+    own = evaluate(run, env=lambda: Lottery(base=1)).policy.mean
+    assert evaluate(run, env="Richer-v0").policy.mean == pytest.approx(own + 49)
 
 
 def test_baselines_and_rules_are_held_to_the_mask():
@@ -79,7 +90,7 @@ def test_baselines_and_rules_are_held_to_the_mask():
 
 def test_another_environment_and_the_held_out_one():
     run = train(f"{QUICK} env=Lottery-v0 +env_kwargs.base=1 +eval.env_kwargs.base=10")
-    own = evaluate(run, env="Lottery-v0").policy.mean
+    own = evaluate(run, env="Lottery").policy.mean
     assert evaluate(run).policy.mean == pytest.approx(own + 9)
     assert evaluate(run, env="Richer-v0").policy.mean == pytest.approx(own + 49)
     assert evaluate(run, env_kwargs={"base": 3}).policy.mean == pytest.approx(own + 2)
