@@ -39,6 +39,8 @@ def run_learner(request: Request, command: str) -> None:
     settings = request.settings
     if not settings.agent.explores_by_epsilon:
         raise SettingsError(f"Ape-X runs agent=dqn and agent=rainbow, not {settings.agent.name}")
+    if settings.memory or settings.explore == "deep":
+        raise SettingsError("Ape-X runs neither memory=true nor explore=deep; use num_envs instead")
     sources: list[RemoteActors] = []
 
     def make_source(*parts: Any) -> RemoteActors:

@@ -86,12 +86,12 @@ def reply_size(network: nn.Module | None) -> int:
 
 
 def unpack_reply(reply: Tensor, network: nn.Module | None) -> list[int]:
-    start = _HEADER
-    for tensor in network.state_dict().values() if network else ():
-        tensor.copy_(
-            reply[start : start + tensor.nbytes].clone().view(tensor.dtype).view(tensor.shape)
-        )
-        start += tensor.nbytes
+    if network:
+        start, state = _HEADER, {}
+        for name, own in network.state_dict().items():
+            data = reply[start : (start := start + own.nbytes)].clone()
+            state[name] = data.view(own.dtype).view(own.shape)
+        network.load_state_dict(state)
     return reply[:_HEADER].view(torch.int64).tolist()
 
 

@@ -89,7 +89,7 @@ def _checkpoint(state: State, described: State) -> None:
         rewards = {"robust": False, **calibrator.pop("returns")}
         calibrator |= {"slack": 4.0, "may_stall": True, "rewards": rewards}
     trainer.setdefault("recent_updates", [])
-    generators = {"torch": trainer["torch_rng"], "cuda": trainer["cuda_rng"]}
+    generators = {"torch": trainer.pop("torch_rng"), "cuda": trainer.pop("cuda_rng")}
     trainer["generators"] = {name: each for name, each in generators.items() if each is not None}
     _scaling(trainer["learner"])
     _replay(trainer["replay"], state["task"])
