@@ -43,11 +43,12 @@ def process(repeats: int) -> str:
     train = str(SCRIPTS.parent / "train.py"), "env=CartPole-v1"
     zoo = "-c", "from benchmarking import workloads; workloads.sb3_zoo_cartpole()"
     with tempfile.TemporaryDirectory() as cache:
-        cold, warm = (run_python(*train, "steps=2000", NUMBA_CACHE_DIR=cache)[0] for _ in range(2))
-        ours, theirs = [run_python(*train, NUMBA_CACHE_DIR=cache)], []
+        cached = dict.fromkeys(["NUMBA_CACHE_DIR", "XDG_CACHE_HOME"], cache)
+        cold, warm = (run_python(*train, "steps=2000", **cached)[0] for _ in range(2))
+        ours, theirs = [run_python(*train, **cached)], []
         for _ in range(repeats):
             theirs.append(run_python(*zoo)[0])
-            ours.append(run_python(*train, NUMBA_CACHE_DIR=cache))
+            ours.append(run_python(*train, **cached))
     seconds = [run[0] for run in ours]
     ratios = [2 * other / (seconds[i] + seconds[i + 1]) for i, other in enumerate(theirs)]
     rows = [
@@ -59,16 +60,6 @@ def process(repeats: int) -> str:
         ("peak memory", f"{max(run[1] for run in ours):.0f} MB"),
     ]
     return table(["train.py env=CartPole-v1", ""], rows)
-
-
-def products() -> str:
-    found = json.loads(run_python("-m", "benchmarking.products")[2])
-    names = list(next(iter(found.values())))
-    rows = [
-        [title, *(f"{rates[name]:.0f}" if name in rates else "" for name in names)]
-        for title, rates in found.items()
-    ]
-    return table(["GFLOP/s", *names], rows)
 
 
 def breakdown() -> str:
@@ -104,15 +95,20 @@ def run_python(*arguments: str, **variables: str) -> tuple[float, float, bytes]:
 @command
 def main() -> None:
     known = races.DEFAULT | races.ON_REQUEST
-    default = [*races.DEFAULT, "process", "products", "breakdown"]
+    default = [*races.DEFAULT, "process", "breakdown"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=[*default, *races.ON_REQUEST], default=default)
     parser.add_argument("--turns", type=int, default=15, help="turns for each contestant")
     parser.add_argument(
         "--repeats", type=int, default=3, help="whole runs of the RL Zoo's settings"
     )
+    parser.add_argument("--against", type=Path, help="race another checkout, in place of the peers")
     args = parser.parse_args()
     chosen = {name: known[name] for name in args.only if name in known}
+    if args.against:
+        chosen = {
+            name: races.against(race, args.against.resolve()) for name, race in chosen.items()
+        }
     peers = {"SB3", *(name for entry in chosen.values() for name in entry.contestants)}
     if not all(importlib.util.find_spec(PEERS[name]) for name in peers & PEERS.keys()):
         raise missing_extra("bench", "this benchmark")
@@ -125,8 +121,6 @@ def main() -> None:
         print(compare(chosen, args.turns), flush=True)
     if "process" in args.only:
         print(process(args.repeats))
-    if "products" in args.only:
-        print(products())
     if "breakdown" in args.only:
         print(breakdown())
 

@@ -23,7 +23,7 @@ def scalars(trainer: Trainer) -> dict[str, float]:
             np.array, zip(*trainer.recent_updates, strict=True)
         )
         learner = trainer.learner
-        learned = torch.tensor(value.mean(), device=learner.device)
+        learned = torch.tensor(value.mean(), dtype=torch.float32, device=learner.device)
         values |= {
             "train/loss": loss.mean(),
             "train/q_value": learner.scaling.in_users_units(learned).item(),

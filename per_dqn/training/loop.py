@@ -67,15 +67,8 @@ class Trainer:
         self._batch = batch = replay.sample(batch_size, beta=self.beta.at(step), out=self._batch)
         td_errors = learner.update(batch, lr=self.lr.at(step))  # Weighted by batch.weights.
         replay.update_priorities(batch.ids, td_errors)
-        self.recent_updates.append(
-            (
-                batch.ids.copy(),
-                batch.weights.copy(),
-                td_errors,
-                replay.added,
-                *learner.latest_report,
-            )
-        )
+        drawn = batch.ids.copy(), batch.weights.copy(), td_errors, replay.added
+        self.recent_updates.append(drawn + learner.latest_report)
 
     def state_dict(self) -> dict[str, Any]:
         return {

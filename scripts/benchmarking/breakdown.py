@@ -11,8 +11,6 @@ from typing import Any
 from benchmarking import workloads
 from per_dqn.agents.learner import Learner
 from per_dqn.envs.episodes import Episodes
-from per_dqn.fused.dqn import FusedDQN
-from per_dqn.fused.step import FusedStep
 from per_dqn.replay import PrioritizedReplayBuffer
 from per_dqn.training.loop import Trainer
 from per_dqn.training.monitor import Monitor
@@ -20,12 +18,11 @@ from per_dqn.training.monitor import Monitor
 
 def measure(backend: str, steps: int) -> dict[str, float]:
     """Microseconds per step of the reference workload, timers included. Call once per process."""
-    fused = backend == "fused"  # A timer on the torch agent or on `learn` would count as an edit.
     parts: dict[str, list[tuple[type, str]]] = {
         "environment": [(Episodes, "step"), (Episodes, "reset")],
-        "acting": [(FusedDQN if fused else Learner, "act")],
+        "acting": [(Learner, "act")],
         "storing": [(PrioritizedReplayBuffer, "add")],
-        "learning": [(FusedStep, "run") if fused else (Trainer, "learn")],
+        "learning": [(Trainer, "learn")],
         "logging": [(Monitor, "visit")],
         "total": [(Trainer, "run")],
     }

@@ -5,6 +5,7 @@ import json
 import math
 import sys
 import time
+import timeit
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -40,12 +41,22 @@ def microseconds(work: Work) -> float:
 
 @functools.cache
 def peak_flops() -> float:
-    """The best of our tiles, NumPy's BLAS and torch's, since that depends on the CPU."""
-    from benchmarking import products
+    """The better of our tiles and NumPy's BLAS, since that depends on the CPU."""
+    import numpy as np
+    import torch
 
-    _, multiply_adds, runners = products.dense(256, 256, 256)
-    del runners["skipping zeros"]  # It does not do all the work.
-    return 1e9 * max(products.gigaflops(multiply_adds, runners).values())
+    from per_dqn.fused.program import Program
+    from per_dqn.fused.record import Recorder
+
+    a, b = torch.rand(240, 256), torch.rand(256, 240)
+    recorder = Recorder([a, b], ())
+    with recorder.recording():
+        product = a @ b
+    program = Program(recorder.finish(product)[0], recorder.inputs)
+    program.bind([a.numpy(), b.numpy()])
+    runners = program.run, functools.partial(np.dot, a.numpy(), b.numpy())
+    seconds = min(min(timeit.repeat(run, number=1, repeat=200)) for run in runners)
+    return 2 * a.numel() * len(a) / seconds
 
 
 def _backward(layers: list[int]) -> int:

@@ -1,7 +1,9 @@
 """Who races whom, and on what."""
 
+import dataclasses
 import os
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from benchmarking import floors, workloads
@@ -66,6 +68,23 @@ def _rainbow() -> Race:
     return Race("Rainbow, CartPole, 64-64, batch 64", contestants, work)
 
 
+def _own_code() -> Race:
+    module = "benchmarking.own_code"
+    own = f"network._target_={module}.Residual agent._target_={module}.Conservative"
+    contestants = {
+        OURS: _cartpole(f"{own} backend=fused", 2000),
+        "backend=torch": _cartpole(f"{own} backend=torch", 150),
+    }
+    return Race("A user's residual network and loss term", contestants)
+
+
+def against(race: Race, checkout: Path) -> Race:
+    """Our side of the race, and the same from another version of the project."""
+    ours = race.contestants[OURS]
+    other = dataclasses.replace(ours, train=partial(ours.train, checkout=checkout))
+    return Race(race.title, {OURS: ours, checkout.name: other})
+
+
 def _minatar() -> Race:
     contestants = {
         OURS: Contestant(partial(per_dqn, workloads.MINATAR_DQN), MINATAR, 200, 300),
@@ -111,6 +130,7 @@ _OPTIONS = {
 DEFAULT = {
     "reference": _dqn(64, 3000, _OPTIONS),
     "wide": _dqn(256, 500, {}),
+    "own-code": _own_code(),
     "rainbow": _rainbow(),
     "sac": _actor_critic("sac", 64, 128, 30),
     "td3": _actor_critic("td3", 64, 128, 40),

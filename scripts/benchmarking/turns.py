@@ -102,15 +102,17 @@ def _compete(contestant: Contestant, pipe: Connection, folder: str) -> None:
     if contestant.pinned:
         os.environ.update(ONE_THREAD)
         pin()  # Before JAX starts threads, which would stay free to use other cores.
+    # On one core, CPU time is the same as wall time, less what other programs took.
+    clock = time.process_time if contestant.pinned else time.perf_counter
     env_class = pkgutil.resolve_name(contestant.env_class)
     step, calls_left, began = env_class.step, contestant.warm_up * contestant.calls_per_step, 0.0
 
     def counted_step(env: Any, action: Any) -> Any:
         nonlocal calls_left, began
         if not calls_left:
-            pipe.send((time.perf_counter() - began, psutil.Process().memory_info().rss))
+            pipe.send((clock() - began, psutil.Process().memory_info().rss))
             pipe.recv()
-            calls_left, began = contestant.turn * contestant.calls_per_step, time.perf_counter()
+            calls_left, began = contestant.turn * contestant.calls_per_step, clock()
         calls_left -= 1
         return step(env, action)
 

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from pathlib import Path
 from typing import Any
 
 CARTPOLE = "gymnasium.envs.classic_control.cartpole:CartPoleEnv"
@@ -11,11 +12,15 @@ MINATAR = "minatar.gym:BaseEnv"
 ATARI = "ale_py.env:AtariEnv"
 ENDLESS = 10_000_000
 
-_PLAIN = f"agent.lr_end=null eval.every=0 num_envs=1 train.updates=1 steps={ENDLESS} device=cpu"
+_PLAIN = (
+    f"agent.lr_end=null eval.every=0 num_envs=1 train.updates=1 steps={ENDLESS} device=cpu "
+    "network.layer_norm=false network.activation=relu agent.bound_values=false"
+)
 _PLAIN_DQN = (
     f"{_PLAIN} agent=dqn agent.lr=1e-4 agent.gamma=0.99 agent.n_step=1 agent.huber_delta=1 "
     "agent.double=false network.dueling=false agent.epsilon_start=0.05 agent.epsilon_end=0.05 "
-    "agent.hold_zipf=null agent.cut_returns=false agent.munchausen=false agent.tau=1"
+    "agent.hold_zipf=null agent.cut_returns=false agent.munchausen=false agent.tau=1 "
+    "agent.remove_luck=false"
 )
 REFERENCE = (
     f"env=CartPole-v1 {_PLAIN_DQN} network.hidden=[64,64] agent.batch_size=64 train.every=1 "
@@ -23,7 +28,8 @@ REFERENCE = (
 )
 RAINBOW = (
     f"env=CartPole-v1 {_PLAIN} agent=rainbow network.hidden=[64,64] agent.batch_size=64 "
-    "agent.atoms=51 agent.n_step=3 train.every=1 train.learning_starts=100"
+    "agent.remove_luck=false agent.gamma=0.995 agent.atoms=51 agent.n_step=3 train.every=1 "
+    "train.learning_starts=100"
 )
 ACTOR_CRITIC = (
     f"env=Pendulum-v1 {_PLAIN} agent.lr=3e-4 agent.gamma=0.98 agent.tau=0.005 agent.n_step=1 "
@@ -43,10 +49,18 @@ ATARI_DQN = (
 )
 
 
-def per_dqn(*overrides: str) -> None:
+def per_dqn(*overrides: str, checkout: Path | None = None) -> None:
+    """Another `checkout` is given only the keys that it has."""
+    words = " ".join(overrides).split()
+    if checkout:
+        sys.path.insert(0, str(checkout))
+        for name in [name for name in sys.modules if name.partition(".")[0] == "per_dqn"]:
+            del sys.modules[name]
+        settings = (checkout / "per_dqn/config/settings.py").read_text()
+        words = [word for word in words if word.partition("=")[0].split(".")[-1] in settings]
     from per_dqn.cli.train import main
 
-    sys.argv = ["train.py", *" ".join(overrides).split()]
+    sys.argv = ["train.py", *words]
     main()
 
 

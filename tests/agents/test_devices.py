@@ -1,9 +1,19 @@
 import numpy as np
 import pytest
 import torch
-from helpers import events, learner_for, random_batch, settings_for, task_for, train
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from helpers import (
+    ROOT,
+    events,
+    final_state,
+    finish,
+    fork,
+    learner_for,
+    random_batch,
+    settings_for,
+    task_for,
+    train,
+)
+from processes import as_python
 
 import per_dqn
 from per_dqn import load_policy
@@ -13,7 +23,7 @@ from per_dqn.experiment import hardware
 
 IMAGES = "env=toys:Spaces-v0 +env_kwargs.obs=channels_last"
 JOBS = [
-    "agent=dqn network.dueling=true agent.target_every=1",
+    "agent=dqn network.dueling=true agent.target_every=1 replay=lap",
     "agent=rainbow replay=relo agent.target_every=1",
     f"{IMAGES} agent=rainbow",
     "env=Taxi action_mask=true normalize.values=true",
@@ -25,31 +35,35 @@ JOBS = [
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-class Crossings(TorchDispatchMode):
-    """Notes each operation that touches both the host and the device."""
+def on_a_pretend_device():
+    import pretend_device
 
-    def __init__(self):
-        super().__init__()
-        self.found = []
+    def on(device, call, *arguments, **settings):
+        hardware.pick_device = lambda *_: torch.device(device)
+        return call(*arguments, **settings)
 
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        result = operation(*args, **kwargs or {})
-        tensors = [t for t in tree_leaves((args, kwargs, result)) if isinstance(t, torch.Tensor)]
-        if len({tensor.device.type for tensor in tensors if tensor.ndim}) > 1:
-            self.found.append((str(operation), tensors[0].dtype))
-        return result
+    device, adam._ONE_CALL_ON = pretend_device.DEVICE, ()
+    for job in JOBS:
+        job += " backend=torch steps=80 train.horizon=80 train.every=5 eval.max_steps=3"
+        expected = final_state(on("cpu", train, job).run_dir)["learner"]
+        for first, second in (device, "cpu"), ("cpu", device):
+            begun = on(first, train, f"{job} steps=65")
+            on(second, per_dqn.train, resume=begun.run_dir, steps=80, quiet=True)
+            assert final_state(begun.run_dir)["learner"] == expected, (job, first)
+        policy = load_policy(begun, "last")
+        assert {weights.device.type for weights in policy.parameters()} == {"cpu"}
+
+        learner, batch = learner_for(job, device), random_batch(job, np.random.default_rng(0))
+        pretend_device.crossings.clear()
+        learner.update(batch, 1e-3)
+        assert pretend_device.crossings == {"up": 1, "down": 1}, job
+    as_python(ROOT / "scripts/export.py", begun.run_dir, "--output", "policy.onnx")
 
 
-@pytest.mark.parametrize("job", JOBS)
-def test_an_update_crosses_to_the_device_once_and_never_reads_back(job):
-    """Meta tensors have no values, so `.item()` or a branch on one raises."""
-    learner, batch = learner_for(job, "meta"), random_batch(job, np.random.default_rng(0))
-    with Crossings() as crossings:
-        results = learner.step(learner.prepare(upload(batch, learner.device)), 1e-3)
-    assert crossings.found == [("aten._to_copy.default", torch.uint8)]
-    state = [t for t in tree_leaves((results, learner.state_dict())) if isinstance(t, torch.Tensor)]
-    assert {tensor.device.type for tensor in state} == {"meta"}
-    assert torch.float64 not in {tensor.dtype for tensor in state}  # MPS has none.
+def test_every_agent_trains_on_a_device_to_the_cpus_weights_and_resumes_both_ways(tmp_path):
+    code, output = finish(fork(on_a_pretend_device))
+    assert code == 0, output
+    assert (tmp_path / "policy.onnx").stat().st_size > 1000
 
 
 @pytest.mark.parametrize("max_norm", [0.01, None])
@@ -81,7 +95,8 @@ def test_packing_keeps_values_and_types():
     ],
 )
 def test_auto_leaves_small_networks_on_the_cpu(job, device, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(hardware, "device_exists", lambda name: True)
     settings = settings_for(job)
     assert hardware.pick_device(settings, task_for(settings).observations).type == device
 

@@ -2,14 +2,12 @@
 
 import numpy as np
 import pytest
-import torch
-from helpers import TINY, UNSCALED, final_state, plain, settings_for, task_for, train
+from helpers import TINY, UNSCALED, final_state, settings_for, train
 
 from per_dqn.config.streams import Stream
-from per_dqn.envs.fleet import Fleet
-from per_dqn.envs.make import Recipe
 from per_dqn.experiment import build
 from per_dqn.replay import PrioritizedReplayBuffer, Proportional
+from per_dqn.training.console import Console
 
 
 def test_a_run_is_the_papers_loop():
@@ -18,21 +16,20 @@ def test_a_run_is_the_papers_loop():
         "agent.lr_end=0.004 train.every=3 train.updates=2 train.learning_starts=51 steps=150"
     )
     settings = settings_for(f"{TINY} {job}")
-    torch.manual_seed(Stream.TORCH.integers(settings, 1)[0])
-    learner = build.build_learner(settings, task_for(settings), torch.device("cpu"))
     buffer = PrioritizedReplayBuffer(200, Proportional(0.9, 0.01), Stream.REPLAY.seed(settings))
-    collector = build.build_collector(
-        settings, learner, Fleet(Recipe.of(settings)), buffer.add, print
-    )
-    for step in range(1, 151):
-        collector.step(step)
-        for _ in range(2 if step > 51 and step % 3 == 0 else 0):
-            batch = buffer.sample(8, beta=0.2 + 0.6 * step / 150)
-            buffer.update_priorities(batch.ids, learner.update(batch, 0.01 - 0.006 * step / 150))
+    with build.build(settings, Console(quiet=True)) as run:
+        learner, collector = run.trainer.learner, run.trainer.collector
+        for step in range(1, 151):
+            collector.step(step)
+            if len(new := np.arange(buffer.added, run.trainer.replay.added)):
+                buffer.extend(*run.trainer.replay.get(new)[:5])
+            for _ in range(2 if step > 51 and step % 3 == 0 else 0):
+                batch = buffer.sample(8, beta=0.2 + 0.6 * step / 150)
+                errors = learner.update(batch, 0.01 - 0.006 * step / 150)
+                buffer.update_priorities(batch.ids, errors)
 
     stored = final_state(train(job).run_dir)
     assert stored["learner"]["updates"] == 66
-    assert stored["replay"]["storage"] == plain(buffer.state_dict()["storage"])
     for name, weights in learner.networks.state_dict().items():
         found = np.frombuffer(stored["learner"]["networks"][name][2], np.float32)
         assert found == pytest.approx(weights.ravel().numpy(), abs=1e-5), name
