@@ -19,6 +19,7 @@ TUNING_RUNS = "tuning-runs"  # The folder in which a comparison keeps its trials
 _OURS = re.compile(rb"\A\W*\Z|^\W*format: \d", re.MULTILINE)  # Emptied, or with our format key.
 # Keys that differ between runs of one arm.
 _INCIDENTAL = "seed", "threads", "device", "checkpoint.every", "log.every", "env_workers", "tracker"
+_KEYS_IN_A_LABEL = 4
 _GROUPS = "agent", "replay"  # Choosing one changes many keys, which a label need not repeat.
 
 
@@ -50,13 +51,7 @@ def find_arms(roots: Sequence[Path]) -> Found:
             found.notes.append(_repeated_seed(first, run))
 
     for env in dict.fromkeys(values["env"] for values, _ in groups):
-        rivals = [values for values, _ in groups if values["env"] == env]
-        keys = [_telling_keys(values, rivals) for values in rivals]
-        names = labels([{k: own.get(k) for k in ks} for own, ks in zip(rivals, keys, strict=True)])
-        for values, name in zip(rivals, names, strict=True):
-            by_seed = next(by_seed for other, by_seed in groups if other is values)
-            swept = {key: values.get(key) for each in keys for key in each}
-            found.arms.append(Arm(name, list(by_seed.values()), swept))
+        found.arms += _arms([group for group in groups if group[0]["env"] == env])
     return found
 
 
@@ -131,6 +126,33 @@ def _repeated_seed(first: Run, second: Run) -> str:
             f"so {name} may stand for two things; compare them apart, or tell them by env_kwargs"
         )
     return f"Left out: {second.path}, which has the settings and the seed of {first.path}."
+
+
+def _arms(groups: list[tuple[dict[str, Any], dict[int, Run]]]) -> list[Arm]:
+    arms = [values for values, _ in groups]
+    telling = [_telling_keys(own, arms) for own in arms]
+    columns = dict.fromkeys(key for keys in telling for key in keys)
+    named = [_shortened(keys, own, arms) for own, keys in zip(arms, telling, strict=True)]
+    return [
+        Arm(
+            name + " ..." * (len(few) < len(keys)),
+            list(by_seed.values()),
+            {key: own.get(key) for key in columns},
+        )
+        for (own, by_seed), name, few, keys in zip(
+            groups, labels(named), named, telling, strict=True
+        )
+    ]
+
+
+def _shortened(keys: list[str], own: dict[str, Any], arms: list[dict[str, Any]]) -> dict[str, Any]:
+    """Past the first few keys, only those that it takes to tell this arm from the others."""
+    kept = {}
+    for number, key in enumerate(keys):
+        alike = [arm for arm in arms if arm.get(key) == own.get(key)]
+        if number < _KEYS_IN_A_LABEL or len(alike) < len(arms):
+            kept[key], arms = own.get(key), alike
+    return kept
 
 
 def _telling_keys(own: dict[str, Any], arms: list[dict[str, Any]]) -> list[str]:

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from per_dqn.analysis import records, typesetting
 from per_dqn.analysis.comparison import Table
-from per_dqn.analysis.grouping import labels
+from per_dqn.analysis.grouping import _arms, labels
 from per_dqn.analysis.report import Comparison, file_names
 from per_dqn.analysis.runs import Arm, Run
 from per_dqn.errors import SettingsError
@@ -129,6 +129,16 @@ def test_an_arm_with_a_failed_run_gets_no_verdict_and_the_figures_are_still_draw
     for each in table, Table(table.arms[2:], 1):
         for name in "learning_curves", "scores":
             assert Comparison(Path(), [each]).plot(name).as_bytes("pdf").startswith(b"%PDF")
+
+
+def test_arms_that_differ_in_many_keys_get_short_labels_that_still_differ():
+    rows = [0, 0, 0, 0, 0, 0], [1, 1, 1, 1, 1, 1], [1, 1, 1, 1, 1, 2]
+    groups = [
+        ({"agent": "", "replay": ""} | dict(zip("abcdef", row, strict=True)), {}) for row in rows
+    ]
+    arms = _arms(groups)
+    assert [arm.label for arm in arms][:2] == ["a=0 b=0 c=0 d=0 ...", "a=1 b=1 c=1 d=1 f=1 ..."]
+    assert list(arms[0].swept) == list("abcdef")
 
 
 def test_a_search_gets_short_labels_that_still_differ():
