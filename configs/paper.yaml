@@ -16,7 +16,10 @@ agent:
   n_step: 1
   loss: huber
   huber_delta: 1.0
+  lr: 2.5e-4
   lr_end: null
+  target_every: 250
+  epsilon_end: 0.1
   max_grad_norm: null
   hold_zipf: null
   cut_returns: false

@@ -4,6 +4,7 @@ import pytest
 import yaml
 from helpers import ROOT, settings_for
 
+import per_dqn
 from per_dqn.config import DQNSettings, SACSettings, Settings, TD3Settings
 from per_dqn.config.application import Location
 from per_dqn.config.settings import flatten
@@ -121,3 +122,8 @@ def test_an_old_atari_run_keeps_its_limit_in_frames():
     old = {"env": "ALE/Pong-v5", "env_kwargs": {"max_episode_steps": 400}}
     assert migrated_settings(old)["env_kwargs"] == {"max_num_frames_per_episode": 400}
     assert migrated_settings(old | {"env": "Taxi-v4"})["env_kwargs"] == old["env_kwargs"]
+
+
+@pytest.mark.learning
+def test_the_paper_config_learns_cartpole():
+    assert per_dqn.train(config_name="paper", env="CartPole-v1", quiet=True).best_return >= 475
