@@ -8,9 +8,9 @@ from per_dqn.training import evaluation
 from per_dqn.training.evaluation import cut_note, evaluate
 
 
-def play(env, episodes=2, max_steps=None, action=0):
+def play(env, episodes=2, max_steps=None):
     env = env if isinstance(env, Episodes) else Episodes(env)
-    return evaluate(env, lambda *_: [action], range(episodes), max_steps)
+    return evaluate(env, lambda *_: [0], range(episodes), max_steps)
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def test_two_policies_meet_the_same_luck_even_in_rare_draws():
 
     rare = Rare()
     rare._length, env = 400, Episodes(rare)
-    for action in 0, 1:
-        play(env, action=action)
-    assert rare.drawn[:2] == rare.drawn[2:]
+    evaluate(env, lambda *_: [0], [5, 6])
+    evaluate(env, lambda *_: [1], [6, 5])
+    assert rare.drawn[:2] == rare.drawn[:1:-1]
     assert rare.drawn[0] != rare.drawn[1]
