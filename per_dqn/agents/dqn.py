@@ -103,9 +103,7 @@ class DQN(Learner):
     def build_policy(cls, settings: Settings, task: Task) -> GreedyQ:
         agent = settings.agent
         assert isinstance(agent, DQNSettings)
-        head = Categorical(agent) if agent.categorical else Head(agent)
-        if agent.head:
-            head = targets.constructor("agent.head", agent.head, Head)(agent)
+        head = cls.build_head(agent)
         options = {"atoms": head.size, "noise_std": agent.noise_std if agent.noisy else None}
         outputs = task.actions.size * head.size
         network = architecture.reader(settings, task.observations, outputs, **options)
@@ -115,6 +113,12 @@ class DQN(Learner):
                 "set agent.noisy=false"
             )
         return GreedyQ(network, head)
+
+    @staticmethod
+    def build_head(agent: DQNSettings) -> Head:
+        if agent.head:
+            return targets.constructor("agent.head", agent.head, Head)(agent)
+        return Categorical(agent) if agent.categorical else Head(agent)
 
     def build_explorer(
         self, settings: Settings, seed: Any, epsilon: Callable[[int], float] | None = None

@@ -24,6 +24,10 @@ class Explorer:
         """Whether this environment's action in the last round was an exploring one."""
         return False
 
+    def note(self, env_index: int, reward: float) -> dict[str, Any]:
+        """Hears of each step's reward, and gives the values of the fields that only it knows."""
+        return {}
+
     def episode_ended(self, env_index: int) -> None:
         pass
 

@@ -15,13 +15,14 @@ from torch import Tensor, nn
 from per_dqn.agents import architecture
 from per_dqn.agents.adam import Adam, minimize
 from per_dqn.agents.backend import Backend, TorchBackend
-from per_dqn.agents.exploration import Explorer, Masks
+from per_dqn.agents.exploration import Act, Explorer, Masks
 from per_dqn.agents.heads import Head
 from per_dqn.agents.luck import Luck
 from per_dqn.agents.target_network import TargetUpdate
 from per_dqn.agents.transfer import Tensors
 from per_dqn.config import Settings, targets
 from per_dqn.config.settings import AgentSettings
+from per_dqn.envs.episodes import Episodes
 from per_dqn.envs.task import Task
 from per_dqn.errors import NonFiniteError, SettingsError
 from per_dqn.networks.greedy import Greedy
@@ -46,6 +47,8 @@ class Learner(abc.ABC):
     """
 
     kind: ClassVar[str | None] = None  # The `agent.kind` whose settings it needs; None: any.
+    has_memory: ClassVar[bool] = False
+    explores: ClassVar[str] = "epsilon"
 
     def __init__(self, settings: Settings, task: Task, device: torch.device | str = "cpu") -> None:
         self.settings: AgentSettings = settings.agent
@@ -147,6 +150,10 @@ class Learner(abc.ABC):
             return self.runner.each(self.choose, observations)
         return self.runner.each(self.choose, observations, masks)
 
+    def player(self, env: Episodes) -> Act:
+        """How it plays that environment's episodes when it is evaluated."""
+        return self.act
+
     def choose(self, obs: Tensor, *mask: Tensor) -> Tensor:
         return self.policy(self.inputs(obs), *mask)
 
@@ -242,7 +249,12 @@ def load_weights(network: nn.Module, weights: dict[str, Any]) -> None:
 
 def agent_class(settings: Settings) -> type[Learner]:
     agent = settings.agent
-    found = targets.locate("agent._target_", agent.target, Learner)
+    found = targets.locate("agent._target_", settings.agent_target, Learner)
     if found.kind not in (None, agent.kind):
         raise SettingsError(f"agent._target_={agent.target} needs agent={found.kind}")
+    if (found.has_memory, found.explores) != (settings.memory, settings.explore):
+        raise SettingsError(
+            f"agent._target_={agent.target} needs memory={str(found.has_memory).lower()} and "
+            f"explore={found.explores}; for others, subclass RecurrentDQN or DeepDQN"
+        )
     return found

@@ -65,7 +65,7 @@ class Episodes:
         self._actions: list[Any] = []
         self._checksums: list[int] = []  # Of each state and reward, to hold a replay to.
         self.obs: Any = None  # It stays so if the environment fails to begin the episode.
-        self.score, self.length, self.over = 0.0, 0, False
+        self.score, self.reward, self.length, self.over = 0.0, 0.0, 0, False
         env, generators = self.env, self._generators
         self._step = self._step_apart if generators.needed else env.step
         try:
@@ -104,7 +104,7 @@ class Episodes:
         if info or self.mask is not None:
             self.previous_mask, self.mask = self.mask, self._legal(info, terminated)
         self.obs, self.raw, self._info = row, obs, info
-        self.score += reward
+        self.score, self.reward = self.score + reward, reward
         self.length += 1
         if self.length <= _LONGEST_REPLAY:
             self._actions.append(action)

@@ -30,7 +30,8 @@ def build_learner(settings: Settings, task: Task, device: torch.device) -> Learn
         if settings.network.conv is not None:
             raise SettingsError(f"network.conv is for images, which {settings.env} does not give")
     agent_class(settings)
-    return targets.constructor("agent", settings.agent, Learner)(settings, task, device)
+    agent = settings.agent.model_copy(update={"target": settings.agent_target})
+    return targets.constructor("agent", agent, Learner)(settings, task, device)
 
 
 def build_fields(settings: Settings, task: Task, recorded: bool = False) -> list[Field]:

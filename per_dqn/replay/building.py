@@ -15,6 +15,7 @@ from per_dqn.replay.buffer import PrioritizedReplayBuffer
 from per_dqn.replay.demonstrations import DemonstrationBuffer
 from per_dqn.replay.frame_storage import FrameStorage
 from per_dqn.replay.schemes import Mixed, Scheme, fields_of
+from per_dqn.replay.sequences import SequenceBuffer
 from per_dqn.replay.storage import Storage
 
 
@@ -43,7 +44,10 @@ def build_buffer(settings: Settings, task: Task, scheme: Scheme) -> PrioritizedR
         in_flight = settings.num_envs * (settings.agent.n_step + 2) * task.observations.shape[0]
         storage = FrameStorage(window=max(2048, in_flight))
     make: Callable[..., PrioritizedReplayBuffer] = PrioritizedReplayBuffer
-    if settings.demos:
+    if settings.memory:
+        length, burn_in = settings.recurrent.length, settings.recurrent.burn_in
+        make = functools.partial(SequenceBuffer, length=length, burn_in=burn_in)
+    elif settings.demos:
         make = functools.partial(DemonstrationBuffer, bonus=settings.imitation.priority_bonus)
     replay, seed = settings.replay, Stream.REPLAY.seed(settings)
     return make(replay.capacity, scheme, seed, storage=storage, update_every=replay.update_every)

@@ -41,8 +41,8 @@ def window(
     settings: Settings, scaling: Scaling, sink: Sink, fields: Sequence[Field]
 ) -> NStepWindow:
     if scaling.scales_values:
-        return FittedWindow(settings.agent.n_step, settings.agent.gamma, scaling, sink, fields)
-    return NStepWindow(settings.agent.n_step, settings.agent.gamma, sink, fields)
+        return FittedWindow(settings.stored_steps, settings.agent.gamma, scaling, sink, fields)
+    return NStepWindow(settings.stored_steps, settings.agent.gamma, sink, fields)
 
 
 class Calibrator:

@@ -90,6 +90,7 @@ class Collector:
                 extras[name] = read(env)
             if self._clip_rewards:
                 reward = min(max(reward, -1.0), 1.0)
+            extras |= self._explorer.note(index, reward)
             if self._cut_returns and self._explorer.strayed(index):
                 stage.cut(obs)  # What follows says nothing of the greedy policy.
             if terminal or over:

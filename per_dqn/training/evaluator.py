@@ -66,7 +66,7 @@ class Evaluator:
 
     def _play(self, env: Episodes, watch: Watch, seeds: Sequence[int]) -> list[EvaluationEpisode]:
         with self._learner.without_noise():
-            return evaluate(env, self._learner.act, seeds, self._max_steps, watch)
+            return evaluate(env, self._learner.player(env), seeds, self._max_steps, watch)
 
     def _check_patience(self) -> None:
         lent = self.lent

@@ -1,0 +1,5 @@
+# @package _global_
+# A random action would end most attempts at a long chain of hard choices.
+agent:
+  epsilon_start: 0.01
+  epsilon_end: 0.01
