@@ -112,6 +112,18 @@ def copy_bytes(_typing: Any, target: Any, source: Any, count: Any) -> Any:
     return numba.void(numba.int64, numba.int64, numba.int64), generate
 
 
+@intrinsic
+def call_for_float(_typing: Any, function: Any, pointer: Any) -> Any:
+    """Call the C function `double f(void *)` at an address."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        prototype = ir.FunctionType(ir.DoubleType(), [cgutils.voidptr_t])
+        argument = builder.inttoptr(args[1], cgutils.voidptr_t)
+        return builder.call(builder.inttoptr(args[0], prototype.as_pointer()), [argument])
+
+    return numba.float64(numba.int64, numba.int64), generate
+
+
 if numba.config.DISABLE_JIT:  # Kernels then run as plain Python, which can't call intrinsics.
 
     def prefetch(array: Any, offset: Any) -> None:
@@ -119,6 +131,9 @@ if numba.config.DISABLE_JIT:  # Kernels then run as plain Python, which can't ca
 
     def copy_bytes(target: Any, source: Any, count: Any) -> None:
         ctypes.memmove(int(target), int(source), int(count))
+
+    def call_for_float(function: Any, pointer: Any) -> float:
+        return ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p)(function)(pointer)
 
 
 class _Announcer(event.Listener):

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _INTERNAL = {*FIELDS, "provenance", "span", "origin", "episode", "episode_ends"}
+_FOR_MEMORY = {"first", "source", "state"}
 
 
 def load_replay(
@@ -52,7 +53,7 @@ def table_of(stored: StoredReplay, images: bool = False) -> "pd.DataFrame":
         if images:
             columns |= {name: list(each) for name, each in stored.images(field).items()}
     for name in stored.buffer.fields:
-        if name not in _INTERNAL:
+        if name not in _INTERNAL and not (settings.memory and name in _FOR_MEMORY):
             values = stored.column(name)
             label = f"field.{name}" if name in columns else name
             columns[label] = values if values.ndim == 1 else list(values)

@@ -13,10 +13,8 @@ class BitStorage(Storage):
 
     _packed = OBSERVATIONS
 
-    def _column(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        if name in OBSERVATIONS:
-            shape, dtype = (-(-math.prod(shape) // 8),), np.dtype(np.uint8)
-        return super()._column(name, shape, dtype)
+    def _packed_column(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        return np.zeros((self._capacity, -(-math.prod(shape) // 8)), np.uint8)
 
     def _pack(self, obs: np.ndarray) -> np.ndarray:
         return np.packbits(obs)

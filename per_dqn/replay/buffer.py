@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 
 from per_dqn.replay import checks
 from per_dqn.replay.batch import FIELDS, Batch
-from per_dqn.replay.sampling import BAD_ERROR, BAD_ID, keep_live, stratify, weigh
+from per_dqn.replay.sampling import BAD_ERROR, BAD_ID, Strata, keep_live, weigh
 from per_dqn.replay.schemes import LossAdjusted, Proportional, Scheme, checked_scheme, fields_of
 from per_dqn.replay.storage import Storage
 
-_INT64 = np.dtype(np.int64)
+_INT64, _FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
 
 
 class PrioritizedReplayBuffer:
@@ -40,7 +40,7 @@ class PrioritizedReplayBuffer:
         self._for_scheme = [field.name for field in fields_of(self._scheme)]
         self._storage = Storage() if storage is None else copy.deepcopy(storage)
         self._storage.allocate(self.capacity)
-        self._rng = np.random.default_rng(seed)
+        self._strata = Strata(np.random.default_rng(seed))
         self._added = self._reported = 0  # The scheme hears of new items when it is next used.
         self._draws = np.zeros(self.capacity, np.uint32)
         self._update_every = checks.count("update_every", update_every)
@@ -156,9 +156,7 @@ class PrioritizedReplayBuffer:
             weights, ids = out[5], out[6]
         self._report_new_items()
         size = added if added < capacity else capacity
-        points = self._rng.random(batch_size)
-        stratify(points)
-        slots = scheme.draw(points, size)
+        slots = scheme.draw(self._strata.points(batch_size), size)
         probabilities = scheme.probabilities(slots, size)
         if not weigh(slots, probabilities, float(beta), added, self._draws, weights, ids):
             raise ValueError(
@@ -214,7 +212,7 @@ class PrioritizedReplayBuffer:
             "capacity": self.capacity,
             "kinds": self._kinds(),
             "added": self._added,
-            "rng": self._rng.bit_generator.state,
+            "rng": self._strata.rng.bit_generator.state,
             "scheme": self.scheme.state_dict(),
             "draws": self._draws[: len(self)],
             "storage": self._storage.state_dict(len(self)),
@@ -224,7 +222,7 @@ class PrioritizedReplayBuffer:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """A state that does not fit this buffer raises `ValueError`, and changes nothing."""
-        scheme, rng = copy.deepcopy((self._scheme, self._rng))
+        scheme, rng = copy.deepcopy((self._scheme, self._strata.rng))
         storage = copy.copy(self._storage)
         with checks.fitting_state():
             checks.same("capacity", state["capacity"], self.capacity)
@@ -241,7 +239,7 @@ class PrioritizedReplayBuffer:
             held_back = [(update["ids"], update["errors"]) for update in state["held_back"]]
         self._scheme.allocate(self.capacity)  # The caller may hold on to this very object.
         self._scheme.load_state_dict(state["scheme"])
-        self._rng.bit_generator.state = state["rng"]
+        self._strata.rng.bit_generator.state = state["rng"]
         self._added = self._reported = added
         self._storage, self._draws, self._held_back = storage, draws, held_back
 
@@ -272,15 +270,20 @@ class PrioritizedReplayBuffer:
         self, ids: np.ndarray, td_errors: Any, added: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """The slots and absolute errors of those ids that are still in the buffer."""
-        errors, count = checks.vector("td_errors", td_errors), len(ids)
-        if len(errors) != count:
-            raise ValueError(f"got {count} ids but {len(errors)} TD errors")
-        slots = np.empty(count, np.int64)
-        live = keep_live(ids, errors, added, self.capacity, slots)
+        if (
+            type(td_errors) is not np.ndarray
+            or td_errors.dtype is not _FLOAT32
+            or td_errors.ndim != 1
+        ):
+            td_errors = checks.vector("td_errors", td_errors)
+        if len(td_errors) != (count := len(ids)):
+            raise ValueError(f"got {count} ids but {len(td_errors)} TD errors")
+        slots, errors = np.empty(count, _INT64), np.empty(count)
+        live = keep_live(ids, td_errors, added, self.capacity, slots, errors)
         if live == count:
             return slots, errors
         if live == BAD_ERROR:
-            bad = errors[~np.isfinite(errors)][0]
+            bad = td_errors[~np.isfinite(td_errors)][0]
             raise ValueError(f"TD errors must be finite, got {bad}; no priority was changed")
         if live == BAD_ID:
             bad = ids[(ids < 0) | (ids >= added)][0]

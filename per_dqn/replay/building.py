@@ -58,4 +58,4 @@ def _rehearse(scheme: Scheme) -> None:
     replay = PrioritizedReplayBuffer(2, scheme)
     blanks: Any = {field.name: np.zeros(field.shape, field.dtype) for field in fields_of(scheme)}
     replay.add(0.0, 0, 0.0, 0.0, 0.0, **blanks)
-    replay.update_priorities(replay.sample(2, out=replay.sample(2)).ids, np.ones(2))
+    replay.update_priorities(replay.sample(2, out=replay.sample(2)).ids, np.ones(2, np.float32))

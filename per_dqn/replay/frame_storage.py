@@ -30,7 +30,7 @@ class FrameStorage(Storage):
     def state_dict(self, size: int) -> dict[str, Any]:
         state = super().state_dict(size)
         if state:
-            shown = np.stack([self._columns[name][:size] for name in OBSERVATIONS])
+            shown = np.stack([self._apart[name][:size] for name in OBSERVATIONS])
             addresses = np.fromiter(map(id, shown.flat), np.int64, shown.size)
             _, first, numbers = np.unique(addresses, return_index=True, return_inverse=True)
             state["axis"] = self._axis
@@ -44,11 +44,9 @@ class FrameStorage(Storage):
             checks.same("frames along axis", state["axis"], self._axis)
             frames = np.fromiter(state["frames"], object, len(state["frames"]))
             for name, numbers in zip(OBSERVATIONS, state["frame_numbers"], strict=True):
-                self._columns[name][: len(numbers)] = frames[numbers]
+                self._apart[name][: len(numbers)] = frames[numbers]
 
-    def _column(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        if name not in OBSERVATIONS:
-            return super()._column(name, shape, dtype)
+    def _packed_column(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         self._dtype = dtype
         return np.empty((self._capacity, shape[self._axis]), object)
 

@@ -10,14 +10,15 @@ from per_dqn.replay.stages import Stage
 
 Step = tuple[np.ndarray, Any, float]  # An observation, its action and its reward.
 Sink = Callable[..., object]  # Called as the buffer's `add` is.
+_PLAIN = float, int, bool, tuple
 
 
 class NStepWindow(Stage):
     def __init__(self, n: int, gamma: float, sink: Sink, fields: Sequence[Field] = ()) -> None:
         self.n, self.gamma, self._sink = n, gamma, sink
         self._fields = [(field.name, field.over, np.dtype(field.dtype)) for field in fields]
-        # Once the sink has seen a field's type, it takes a plain float, which is much quicker.
-        self._known_floats: set[str] = set()
+        # The first transition shows the sink each field's type. After it, plain values will do.
+        self._plain: dict[str, type] = {}
         self._steps: list[Step] = []
         self._extras: dict[str, list[Any]] = {field.name: [] for field in fields}
 
@@ -60,10 +61,10 @@ class NStepWindow(Stage):
             total = step[2] + gamma * total
         for name, over, dtype in self._fields:
             value = over(extras[name], gamma)
-            if type(value) is not float or name not in self._known_floats:
+            if type(value) is not self._plain.get(name):
+                if type(value) in _PLAIN and np.asarray(value).dtype.kind == dtype.kind:
+                    self._plain[name] = type(value)
                 value = np.asarray(value, dtype)
-                if dtype.kind == "f":
-                    self._known_floats.add(name)
             combined[name] = value
         obs, action, _ = steps[0]
         discount = 0.0 if terminal else gamma ** len(steps)

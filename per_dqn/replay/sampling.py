@@ -1,19 +1,41 @@
 """The buffer's own part in a draw and in an update, whatever the scheme."""
 
+import ctypes
 import math
+from typing import Any
 
 import numpy as np
 
-from per_dqn.jit import kernel, prefetch
+from per_dqn.jit import call_for_float, kernel, prefetch
 
 BELOW_ONE = math.nextafter(1.0, 0.0)
 BAD_ERROR, BAD_ID = -1, -2  # From `keep_live`, in place of a count.
 
 
+class Strata:
+    """One random point in each of equal slices of [0, 1), from the numbers of `rng.random`.
+
+    The kernel calls NumPy's generator through its C interface, which saves a slow call.
+    """
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        self.rng, interface = rng, rng.bit_generator.ctypes
+        self._next: Any = ctypes.cast(interface.next_double, ctypes.c_void_p).value
+        self._state = interface.state_address
+
+    def points(self, count: int) -> np.ndarray:
+        points = np.empty(count)
+        _stratify(self._next, self._state, points)
+        return points
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Strata, (self.rng,)  # A copy's state lies elsewhere.
+
+
 @kernel
-def stratify(points: np.ndarray) -> None:
+def _stratify(next_double: int, state: int, points: np.ndarray) -> None:
     for i in range(len(points)):
-        points[i] = min((i + points[i]) / len(points), BELOW_ONE)
+        points[i] = min((i + call_for_float(next_double, state)) / len(points), BELOW_ONE)
 
 
 @kernel
@@ -49,17 +71,22 @@ def weigh(
 
 @kernel
 def keep_live(
-    ids: np.ndarray, errors: np.ndarray, added: int, capacity: int, slots: np.ndarray
+    ids: np.ndarray,
+    td_errors: np.ndarray,
+    added: int,
+    capacity: int,
+    slots: np.ndarray,
+    errors: np.ndarray,
 ) -> int:
-    """Move the absolute errors of the live ids to the front, and return how many there are."""
+    """Fill in the slots and absolute errors of the ids that are still held, and count them."""
     live, lap_start = 0, added - added % capacity
     for i, item in enumerate(ids):
-        if not math.isfinite(errors[i]):
+        if not math.isfinite(td_errors[i]):
             return BAD_ERROR
         if not 0 <= item < added:
             return BAD_ID
         if item >= added - capacity:
             slots[live] = item - lap_start + (capacity if item < lap_start else 0)
-            errors[live] = abs(errors[i])
+            errors[live] = abs(td_errors[i])
             live += 1
     return live

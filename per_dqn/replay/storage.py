@@ -1,6 +1,7 @@
 """Where transitions are kept. Storage knows slots, and nothing of priorities."""
 
 import math
+import struct
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
@@ -10,26 +11,23 @@ from numpy import asarray
 from per_dqn.jit import kernel
 from per_dqn.replay import checks
 from per_dqn.replay.batch import FIELDS, Batch
-from per_dqn.replay.gather import Gather
+from per_dqn.replay.records import PLAIN, Layout, Records, gather
 
 _BLOCK_BYTES = 1 << 24
 OBSERVATIONS = "obs", "next_obs"
 _COMPILED = np.float32, np.float64  # The floats that `_all_finite` takes.
 
-Layout = dict[str, tuple[tuple[int, ...], np.dtype]]  # Each field's shape and type.
-
 
 class Storage:
-    """One array per field. The first transition fixes the fields, their shapes and their types."""
+    """The first transition fixes the fields, their shapes and their types."""
 
     _packed: ClassVar[tuple[str, ...]] = ()  # Fields that are not kept as a batch shows them.
 
     def allocate(self, capacity: int) -> None:
         self._capacity = capacity
         self._layout: Layout = {}
-        self._columns: dict[str, np.ndarray] = {}
-        self._accepted: list[Any] = []  # Shapes and types that need no more than a finite value.
-        self._real_obs = self._real_action = False
+        self._apart: dict[str, np.ndarray] = {}  # The packed fields. The rest are in records.
+        self._usual: list[Any] = []  # The shapes and types that `_packer` takes.
         self._refiller: _Refiller | None = None
 
     def put(
@@ -42,58 +40,64 @@ class Storage:
         discount: float,
         extras: Mapping[str, Any],
     ) -> None:
+        """A transition with the shapes and types of the one before needs few checks."""
         obs, next_obs = asarray(obs), asarray(next_obs)
-        kinds = [obs.shape, obs.dtype, next_obs.shape, next_obs.dtype]
-        if type(action) is not int:
-            action = asarray(action)
-            kinds += action.shape, action.dtype
-        for name, value in extras.items():
-            if type(value) is float:
-                kinds.append(name)
+        kinds, values = [obs.shape, obs.dtype, next_obs.shape, next_obs.dtype, *extras], []
+        for value in action, *extras.values():
+            if (kind := type(value)) in PLAIN:
+                kinds.append(kind)
+                values.append(value)
+            elif kind is tuple:
+                kinds.append(len(value))
+                values += value
             else:
                 array = asarray(value)
-                kinds += name, array.shape, array.dtype
-        if kinds != self._accepted:
-            given = dict(zip(FIELDS, (obs, action, reward, next_obs, discount), strict=True))
-            if self.check({k: asarray(v)[None] for k, v in {**given, **extras}.items()}):
-                self._accepted = kinds
-                self._real_obs = obs.dtype.kind == "f"
-                self._real_action = asarray(action).dtype.kind == "f"
-        elif (self._real_obs and not _all_finite(obs, next_obs)) or (
-            self._real_action and not _all_finite(action, action)
+                kinds += array.shape, array.dtype
+                values.append(array.tobytes())
+        if not self._packed:
+            values += obs.tobytes(), next_obs.tobytes()
+        if (
+            kinds == self._usual
+            and (not self._real_obs or _all_finite(obs, next_obs))
+            and (not self._real_action or _all_finite(asarray(action), asarray(action)))
         ):
-            _check_finite({"obs": obs, "action": asarray(action), "next_obs": next_obs})
-        if self._packed:
-            obs, next_obs = self._pack(obs), self._pack(next_obs)
-        columns = self._columns
-        columns["action"][slot] = action  # First, since a Python integer can overflow.
-        columns["obs"][slot], columns["next_obs"][slot] = obs, next_obs
-        columns["reward"][slot], columns["discount"][slot] = reward, discount
-        for name, value in extras.items():
-            columns[name][slot] = value
+            try:
+                self._records.write(slot, self._packer(reward, discount, *values))
+            except (struct.error, OverflowError):
+                pass  # The full check will say what is wrong.
+            else:
+                if self._packed:
+                    self._apart["obs"][slot] = self._pack(obs)
+                    self._apart["next_obs"][slot] = self._pack(next_obs)
+                return
+        given = dict(zip(FIELDS, (obs, action, reward, next_obs, discount), strict=True), **extras)
+        columns = {name: asarray(value)[None] for name, value in given.items()}
+        self.check(columns)
+        self.put_many(np.array([slot]), columns)
+        self._expect(kinds, given)
 
     def put_many(self, slots: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
         """Store rows that have passed `check`."""
         for name, rows in columns.items():
             if name not in self._packed:
-                self._columns[name][slots] = rows
+                self._records.array[name][slots] = rows
         if self._packed:  # In the order of time, in which frames repeat.
             for i, slot in enumerate(slots):
-                for name in self._packed:
-                    self._columns[name][slot] = self._pack(columns[name][i])
+                for name, column in self._apart.items():
+                    column[slot] = self._pack(columns[name][i])
 
     def get(self, slots: np.ndarray, weights: np.ndarray, ids: np.ndarray) -> Batch:
         if not self._layout:
             raise ValueError("the buffer is empty")
-        rows = {name: self.take(name, slots) for name in self._columns}
+        rows = {name: self.take(name, slots) for name in self._layout}
         return Batch._make([*map(rows.pop, FIELDS), weights, ids]).with_extras(rows)
 
     def take(self, name: str, slots: np.ndarray) -> np.ndarray:
         if name not in self._packed:
-            return self._columns[name].take(slots, 0)
+            return self._records.array[name][slots]
         shape, dtype = self._layout[name]
         rows = np.empty((len(slots), *shape), dtype)
-        self._unpack(self._columns[name], slots, rows)
+        self._unpack(self._apart[name], slots, rows)
         return rows
 
     def refiller(self, out: Batch, size: int) -> Callable[[np.ndarray], Batch]:
@@ -103,11 +107,8 @@ class Storage:
             refiller = self._refiller = _Refiller(self, out, size)
         return refiller.fill
 
-    def check(self, columns: Mapping[str, np.ndarray]) -> bool:
-        """Refuse rows that would be broadcast, or lose their value, on the way in.
-
-        Returns whether any other rows of these shapes and types would pass too.
-        """
+    def check(self, columns: Mapping[str, np.ndarray]) -> None:
+        """Refuse rows that would be broadcast, or lose their value, on the way in."""
         for name, rows in columns.items():
             if rows.dtype.kind not in "biuf":
                 raise ValueError(f"{name} must be a number or an array of them, got {rows.dtype}")
@@ -115,21 +116,16 @@ class Storage:
         layout = self._layout or _layout_of(columns)
         if columns.keys() != layout.keys():
             raise ValueError(f"the buffer holds the fields {list(layout)}, but got {list(columns)}")
-        types = [columns[name].dtype for name in ("obs", "next_obs", "action")]
-        always = types[0] == types[1] and all(t.kind != "f" or t in _COMPILED for t in types)
         for name, (shape, dtype) in layout.items():
             rows = columns[name]
             if rows.shape[1:] != shape:
                 raise ValueError(f"{name} has shape {rows.shape[1:]}, but the buffer holds {shape}")
-            if dtype.kind != "f" and rows.dtype != dtype:
-                always = False
-                if not _fits(rows, dtype):
-                    raise ValueError(
-                        f"{name} does not fit the buffer's {dtype}, which the first transition set"
-                    )
+            if dtype.kind != "f" and rows.dtype != dtype and not _fits(rows, dtype):
+                raise ValueError(
+                    f"{name} does not fit the buffer's {dtype}, which the first transition set"
+                )
         if not self._layout:
             self._create(layout)
-        return always
 
     def state_dict(self, size: int) -> dict[str, Any]:
         """Views of the filled rows, in blocks that a reader can stream."""
@@ -160,14 +156,37 @@ class Storage:
             checks.same("a size of", start, size)
 
     def columns(self) -> dict[str, np.ndarray]:
-        return self._columns
+        return {
+            name: self._apart[name] if name in self._packed else self._records.array[name]
+            for name in self._layout
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_usual": [], "_packer": None, "_refiller": None}  # All come back.
 
     def _create(self, layout: Layout) -> None:
-        self._columns = {name: self._column(name, *kind) for name, kind in layout.items()}
+        self._apart = {name: self._packed_column(*layout[name]) for name in self._packed}
+        self._records = Records(self._capacity, self._in_record_order(layout))
         self._layout = layout
 
-    def _column(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        return np.zeros((self._capacity, *shape), dtype)
+    def _in_record_order(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """As `put` lists them."""
+        extras = [name for name in fields if name not in FIELDS]
+        names = "reward", "discount", "action", *extras, *OBSERVATIONS
+        return {name: fields[name] for name in names if name not in self._packed}
+
+    def _expect(self, kinds: list[Any], given: dict[str, Any]) -> None:
+        """Let transitions like this one go the short way, if its checks cover them."""
+        packer = self._records.packer(self._in_record_order(given))
+        types = [asarray(given[name]).dtype for name in ("obs", "next_obs", "action")]
+        exact = types[0] == types[1] == self._layout["obs"][1]
+        if packer and exact and all(each.kind != "f" or each in _COMPILED for each in types):
+            self._usual, self._packer = kinds, packer.pack
+            self._real_obs = types[0].kind == "f"
+            self._real_action = self._layout["action"][1].kind == "f"
+
+    def _packed_column(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        raise NotImplementedError
 
     def _pack(self, obs: np.ndarray) -> np.ndarray:
         raise NotImplementedError
@@ -191,12 +210,13 @@ class _Refiller:
                     f"out must be an earlier batch of this size from this buffer: its {name} "
                     f"is not a writable, contiguous array of {np.dtype(dtype)} {shape}"
                 )
-        pairs = {name: (column, arrays[name]) for name, column in storage.columns().items()}
-        self._packed = [pairs.pop(name) for name in storage._packed]
-        self._gather = Gather(list(pairs.values()))
+        self._arrays = {name: arrays[name] for name in storage._layout}  # The table points to them.
+        plain = {name: rows for name, rows in self._arrays.items() if name not in storage._packed}
+        self._table, self._records = storage._records.table(plain), storage._records
+        self._packed = [(column, arrays[name]) for name, column in storage._apart.items()]
 
     def fill(self, slots: np.ndarray) -> Batch:
-        self._gather.run(slots)
+        gather(self._table, slots)
         for column, rows in self._packed:
             self._unpack(column, slots, rows)
         return self.out

@@ -48,7 +48,7 @@ class SumTree:
         But if none has any, the first `size` slots count as equal, here and in `shares`.
         """
         slots = np.empty(len(points), np.int64)
-        _find(self._sums, self._first_leaf, size, points.astype(float), slots)
+        _find(self._sums, self._first_leaf, size, points, np.empty(len(points) + _FANOUT), slots)
         return slots
 
     def shares(self, slots: np.ndarray, size: int) -> np.ndarray:
@@ -139,28 +139,36 @@ def _first_child(node: int) -> int:
 
 @kernel
 def _find(
-    sums: np.ndarray, first_leaf: int, size: int, targets: np.ndarray, nodes: np.ndarray
+    sums: np.ndarray,
+    first_leaf: int,
+    size: int,
+    points: np.ndarray,
+    scratch: np.ndarray,
+    nodes: np.ndarray,
 ) -> None:
     if not sums[_ROOT]:
-        for i, point in enumerate(targets):
+        for i, point in enumerate(points):
             nodes[i] = int(point * size)
         return
+    # The sums of a node's first children go through memory, as a choice would become a branch.
+    passed, targets = scratch[:_FANOUT], scratch[_FANOUT:]
+    passed[0] = 0.0
     for i in range(len(nodes)):
-        nodes[i], targets[i] = _ROOT, targets[i] * sums[_ROOT]
+        nodes[i], targets[i] = _ROOT, points[i] * sums[_ROOT]
     start = _ROOT
     while start < first_leaf:
         start = _first_child(start)
         for i in range(len(nodes)):
             first, target = _first_child(nodes[i]), targets[i]
-            child, passed, running = 0, 0.0, 0.0
+            child, running = 0, 0.0
             for sibling in range(_FANOUT - 1):
-                mass = sums[uint64(first + sibling)]
-                running += mass
+                running += sums[uint64(first + sibling)]
+                passed[sibling + 1] = running
                 child += running <= target
-                passed += mass * (running <= target)  # A branch here could not be predicted.
-            while child > 0 and sums[uint64(first + child)] == 0.0:
-                child, passed = child - 1, 0.0  # Rounding overshot: keep to the last mass.
-            nodes[i], targets[i] = first + child, target - passed
+            target -= passed[uint64(child)]
+            while sums[uint64(first + child)] == 0.0 and child > 0:
+                child, target = child - 1, targets[i]  # Rounding overshot: keep to the last mass.
+            nodes[i], targets[i] = first + child, target
             if start < first_leaf:
                 prefetch(sums, _first_child(nodes[i]) * 8)
     for i in range(len(nodes)):

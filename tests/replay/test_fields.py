@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import pickle
 from pathlib import Path
@@ -95,3 +96,20 @@ def test_an_n_step_transition_combines_its_steps_fields():
     assert batch.first.tolist() == [0, 1, 2]
     assert batch.next_mask.argmax(1).tolist() == [1, 2, 2]
     assert batch.span.tolist() == [1.5, 1.5, 1]
+
+
+@given(st.data(), st.sampled_from([np.bool_, np.int8, np.uint64, np.float32]), st.booleans())
+def test_a_value_is_stored_or_refused_alike_however_often_its_kind_came_before(data, dtype, pair):
+    """The first value of a kind is checked in full, and later ones go a shorter way."""
+    number = st.booleans() | st.integers(-300, 300) | st.sampled_from([0, 1, 0.0, 1.0, 0.5])
+    first = np.zeros(2 if pair else (), dtype)
+    practised = PrioritizedReplayBuffer(1)
+    add(practised, 0, cost=first)
+    for value in data.draw(st.lists(st.tuples(number, number) | number, max_size=12)):
+        new, outcomes = PrioritizedReplayBuffer(1), []
+        add(new, 0, cost=practised.get(practised.ids_since()).cost[0])
+        for buffer in new, practised:
+            with contextlib.suppress(ValueError):
+                add(buffer, 0, cost=value)
+            outcomes.append(plain(buffer.get(buffer.ids_since()).cost))
+        assert outcomes[0] == outcomes[1]
