@@ -133,7 +133,7 @@ def _numbers(
     observations: VectorObservations, rows: np.ndarray, field: str, named: list[tuple[str, Any]]
 ) -> Columns:
     if observations.converts:
-        rows = rows / observations.gain.astype(float) + observations.origin
+        rows = _in_users_units(observations, rows)
     ends = np.cumsum([spaces.flatdim(leaf) for _, leaf in named])
     columns = {}
     for (path, leaf), part in zip(named, np.split(rows, ends, 1), strict=False):
@@ -145,6 +145,17 @@ def _numbers(
             place = f"[{','.join(map(str, index))}]" if index else ""
             columns[_name(field, path) + place] = values
     return columns
+
+
+def _in_users_units(observations: VectorObservations, rows: np.ndarray) -> np.ndarray:
+    """A number may be stored twice, from different origins. The nearer one kept more digits."""
+    distances = rows / observations.gain.astype(float)
+    values = np.empty((len(rows), observations.source.max() + 1))
+    for place in range(values.shape[1]):
+        own = np.flatnonzero(observations.source == place)
+        best = own[abs(distances[:, own]).argmin(1)]
+        values[:, place] = distances[np.arange(len(rows)), best] + observations.origin[best]
+    return values
 
 
 def _image(observations: ImageObservations, stored: np.ndarray) -> np.ndarray:

@@ -9,7 +9,6 @@ from per_dqn.jit import kernel
 from per_dqn.replay.batch import Batch
 from per_dqn.replay.buffer import PrioritizedReplayBuffer
 from per_dqn.replay.fields import Field
-from per_dqn.replay.sampling import stratify
 
 _NONE = -1
 # What a row is: a step that is learned from, one that only builds the state, or no step.
@@ -74,8 +73,7 @@ class SequenceBuffer(PrioritizedReplayBuffer):
         if not self._added:
             raise ValueError("cannot sample: the buffer is empty")
         count, scheme, storage = batch_size // self._length, self.scheme, self._storage
-        points, places = self._rng.random((2, count))
-        stratify(points)
+        points, places = self._strata.points(count), self._strata.rng.random(count)
         ids, kinds = np.empty((2, self._length, count), np.int64)
         columns = storage.columns()
         tape = self._links, columns[First.name], columns["discount"], self._added
