@@ -138,6 +138,8 @@ def load_policy(
 
     `trust` lets someone else's run import the classes that it names.
     """
+    from per_dqn.inference.recurrent import RecurrentPolicy  # It builds on this file.
+
     with trusted(run_dir, trust, POLICY), own_torch(), torch.random.fork_rng(devices=[]):
         stored = RunFolder(run_dir).read_policy(which)
         settings, task = validate(stored["settings"]), Task.rebuild(stored["task"])
@@ -146,4 +148,5 @@ def load_policy(
         load_weights(greedy, stored["weights"])
         load_weights(scaling, stored["scaling"])
         set_noise(greedy, False)
-        return Policy(greedy, scaling, task, settings.preprocess.frame_stack > 1).eval()
+        kind = RecurrentPolicy if settings.memory else Policy
+        return kind(greedy, scaling, task, settings.preprocess.frame_stack > 1).eval()
