@@ -206,6 +206,7 @@ def test_frames_come_back_whatever_has_been_forgotten(window, messages):
 
 def test_each_frame_is_sent_once():
     job = "env=toys:Spaces-v0 +env_kwargs.obs=grey preprocess.frame_stack=4 backend=torch"
+    job += " replay.provenance=false"
     settings, learner = settings_for(f"{UNSCALED} {job} agent.n_step=3"), learner_for(job)
     frames = np.random.default_rng(0).integers(256, size=(306, 12, 12), dtype=np.uint8)
     outbox = Outbox(settings, learner)

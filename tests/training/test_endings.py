@@ -258,7 +258,7 @@ def test_a_pipe_that_closes():
 
     code, output = finish(command_line(JOB, prepare))
     assert code == 128 + signal.SIGPIPE, output
-    assert output.splitlines()[-1].startswith("Saved at step 100. Go on with")
+    assert output.strip().splitlines()[-1].startswith("Saved at step 100. Go on with"), output
     ends_unbroken(JOB)
 
 
