@@ -57,6 +57,7 @@ FAULTS = *SIGNALS, *RAISERS, "step", "full disk", "full disk"
 # These must not even end the run, so they come on top of another fault.
 MISHAPS = "none", "tracker", "move"
 _ORDER = "PER_DQN_SOAK"  # A variable, so that it reaches the workers.
+_GROUP = "PER_DQN_SOAK_GROUP"  # The run's process group, which its workers leave.
 _STRUCK = 77
 _PLANTED = ZeroDivisionError  # A class of our own would exist twice: in __main__, and in soak.
 
@@ -101,7 +102,8 @@ class Trap(gym.Wrapper):
             Trap.sent = True  # type: ignore[attr-defined]
             # A little later, so that it may land anywhere: in an update, a save or an evaluation.
             number = getattr(signal, self._fault)
-            threading.Timer(0.02 * self._amount**2, os.killpg, (0, number)).start()
+            group = int(os.environ[_GROUP])
+            threading.Timer(0.02 * self._amount**2, os.killpg, (group, number)).start()
 
 
 class Saboteur(per_dqn.Callback):
@@ -175,7 +177,7 @@ def attempt(job: list[str], folder: Path, order: str) -> bool:
     )
     try:
         os.setsid()
-        os.environ[_ORDER] = order
+        os.environ.update({_ORDER: order, _GROUP: str(os.getpid())})
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGHUP, signal.SIG_DFL)
         with open(os.devnull, "w") as nowhere, contextlib.redirect_stderr(nowhere):

@@ -199,7 +199,7 @@ class RunFolder(Directory):
             with contextlib.suppress(DamagedError), self.read(path) as state:
                 if copy := state["policies"].get(which):
                     warn(f"{problem}; using the copy in {path.name}")
-                    return {"settings": state["settings"], "task": state["task"], **copy}
+                    return copy | {"settings": state["settings"], "task": state["task"]}
         raise problem
 
     def checkpoints(self) -> list[Path]:
@@ -245,6 +245,8 @@ class RunFolder(Directory):
             self._read_config(next(self.recorded("settings"), {}))
         except (DamagedError, SettingsError):
             found.append("config.yaml")
+        if self.summary_file.exists() and not self.read_summary():
+            found.append("summary.json")
         for path in map(self.policy_file, POLICIES):
             try:
                 with read_archive(path):

@@ -25,6 +25,7 @@ EVALUATION = *POLICY, "env", "eval", "wrappers"
 _OWN = "per_dqn", "gymnasium"
 _ARCADES = "ale_py", "minatar"  # We import these to look up an id.
 _LIBRARIES = *_OWN, *_ARCADES, "gymnasium_robotics", "minigrid", "popgym"
+_SITES = {"site-packages", "dist-packages"}
 # A project's own folder may be the run's too, with its virtual environment inside.
 _INSTALLED = [Path(sys.prefix).resolve(), Path(__file__).resolve().parents[1]]
 _WAY_OUT = "if you trust it, add --trust (from Python: trust=True)"
@@ -81,9 +82,10 @@ def _targets(value: Any) -> Iterator[str]:
 
 
 def _is_library_env(part: dict[str, Any]) -> bool:
-    if factory := part["env_factory"]:
-        return _is_library_class(factory) or (factory.startswith("<") and not part["env_kwargs"])
     module, _, name = part["env"].rpartition(":")
+    if factory := part["env_factory"]:
+        asked_again = factory.startswith("<") and not part["env_kwargs"]
+        return not module and (asked_again or _is_library_class(factory))
     name = name.rpartition("-v")[0] or name
     specs = [
         spec for spec in gym.registry.values() if spec.id.removesuffix(f"-v{spec.version}") == name
@@ -109,9 +111,7 @@ def _is_library(name: str) -> bool:
     if package not in _LIBRARIES or any(each.startswith("__") for each in inner):
         return False
     spec = None if package in _OWN else importlib.util.find_spec(package)
-    return spec is None or bool(
-        {"site-packages", "dist-packages"} & {*Path(spec.origin or "").parts}
-    )
+    return spec is None or not _SITES.isdisjoint(Path(spec.origin or "").parts)
 
 
 class _Finder:

@@ -56,7 +56,7 @@ class Checkpointer:
         self._write_policies()
 
     def write_policy(self, name: str, policy: dict[str, Any]) -> None:
-        self.folder.write_policy(name, self._description | policy)
+        self.folder.write_policy(name, policy | self._description)
 
     def _write_policies(self) -> None:
         policies = self._parts["selection"].policies()

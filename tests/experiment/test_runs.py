@@ -123,7 +123,7 @@ def test_asymmetric_continuous_actions(agent, obs):
 )
 @pytest.mark.parametrize("job", ["agent=dqn", "agent=rainbow", "env=Pendulum-v1"])
 def test_every_scheme_with_every_agent(job, replay):
-    curves = events(train(f"{job} replay={replay} steps=120").run_dir)
+    curves = events(train(f"{job} replay={replay} steps=120 backend=torch").run_dir)
     last = {tag: points[-1][1] for tag, points in curves.items()}
     if replay == "relo":  # This early, the online network is hardly ever worse than its target.
         assert 0 <= last["train/td_error"] < 0.1 * last["train/loss"]

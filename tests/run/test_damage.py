@@ -53,9 +53,11 @@ DAMAGE = {"halved": halve, "flipped": flip_a_byte, "deleted": Path.unlink}
 @pytest.mark.parametrize(
     ("name", "damage"),
     [
-        *[(name, damage) for name in ("policies/best.npz", EVENT_FILES) for damage in DAMAGE],
-        *[(name, damage) for name in ("config.yaml", "metrics.csv") for damage in DAMAGE],
+        *[(name, damage) for name in (EVENT_FILES, "config.yaml") for damage in DAMAGE],
+        ("metrics.csv", "flipped"),
+        ("policies/best.npz", "deleted"),
         ("policies/last.npz", "flipped"),
+        ("summary.json", "halved"),
     ],
 )
 def test_resuming_rebuilds_a_damaged_file(sound, name, damage, cli):

@@ -11,6 +11,7 @@ from helpers import ROOT, train
 
 import per_dqn
 from per_dqn.errors import SettingsError
+from per_dqn.run.folder import RunFolder
 from per_dqn.run.trust import trusted
 
 MARKER = """
@@ -82,6 +83,18 @@ def test_a_policy_is_judged_by_its_own_settings(own):
     shutil.copy("run/policies/best.npz", harmless / "policies")
     with pytest.raises(SettingsError, match="--trust"):
         per_dqn.load_policy(harmless)
+    assert not Path("imported").exists()
+
+
+def test_and_a_checkpoints_copy_of_it_by_the_checkpoints(own):
+    harmless = RunFolder(train("steps=1"))
+    with harmless.read_checkpoint() as state:
+        state["policies"]["best"]["settings"] = RunFolder(own).read_settings().as_dict()
+        state["trainer"] = {}
+    harmless.write_checkpoint(1, state)
+    harmless.policy_file("best").unlink()
+    with pytest.warns(UserWarning, match="using the copy"):
+        per_dqn.load_policy(harmless.path)
     assert not Path("imported").exists()
 
 
