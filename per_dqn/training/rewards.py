@@ -13,6 +13,7 @@ _EXCESS, _LEAK, _SPAN, _ONE = range(4)
 _STRETCH_ROWS = 250
 # A reward recurs once this many stretches of time have reached it. One event can touch two.
 _RECURS = 3
+_RECENCY = 4  # A transition's weight in `recent` grows with this power of its number.
 _LONGEST_HORIZON = 1000  # In transitions, for returns that are neither discounted nor ended.
 
 
@@ -40,6 +41,7 @@ class Rewards:
     extremes: np.ndarray = field(default_factory=_no_rows)  # Of the rows in those sums.
     doubtful: np.ndarray = field(default_factory=_no_rows)
     records: np.ndarray = field(default_factory=lambda: np.zeros((0, 2)))  # Lows and highs.
+    recent: np.ndarray = field(default_factory=lambda: np.zeros(4))  # Sums that fade.
     ends: int = 0  # Terminal states.
 
     def add(
@@ -61,6 +63,8 @@ class Rewards:
         self._note_records(excess, trusted)
 
         new = np.stack([excess, 1 - discount, span, np.ones(len(span))], 1)
+        kept = (self.count / (self.count + len(new))) ** _RECENCY
+        self.recent = kept * self.recent + self._fenced(new).sum(0)
         rows, (low, high) = np.concatenate([self.doubtful, new]), self._recurring
         settled = (low <= rows[:, _EXCESS]) & (rows[:, _EXCESS] <= high)
         self.sums = self.sums + rows[settled].T @ rows[settled]
@@ -85,8 +89,7 @@ class Rewards:
         The shift is the one value for all states whose errors average 0.
         `longest` is the most steps that an episode can take.
         """
-        fenced = self.doubtful.copy()
-        fenced[:, _EXCESS] = fenced[:, _EXCESS].clip(*self.fence)
+        fenced = self._fenced(self.doubtful)
         means = (self.sums + fenced.T @ fenced) / self.count
         step_offset = self.level if steps_are_fixed else 0.0
         if steps_are_fixed and self.ends:
@@ -101,6 +104,11 @@ class Rewards:
         if variance <= ROUNDING**2 * (shift**2 + means[_EXCESS, _EXCESS]):
             return Fit(shift, step_offset, 0.0, 0.0, (0.0, 0.0))
         fading = max(2 * leak - means[_LEAK, _LEAK], 1 / _LONGEST_HORIZON)  # Of 1 - discount^2.
+        if steps_are_fixed and self.robust:
+            # As the policy improves, its gain for each step would pile up in every value.
+            paces = [sums[_EXCESS] / sums[_SPAN] for sums in (self.recent, means[_ONE])]
+            step_offset = float(np.float32(step_offset + paces[0] - paces[1]))
+            error[_SPAN] = self.level - step_offset
         rows = np.concatenate([self.extremes, fenced])
         errors = rows @ error
         bounds = -_most(-errors, rows, longest), _most(errors, rows, longest)
@@ -112,6 +120,9 @@ class Rewards:
             return -math.inf, math.inf
         low, high = self.records[-1].tolist()
         return min(low, 0.0), max(high, 0.0)
+
+    def _fenced(self, rows: np.ndarray) -> np.ndarray:
+        return np.column_stack([rows[:, _EXCESS].clip(*self.fence), rows[:, _LEAK:]])
 
     def _note_records(self, excess: np.ndarray, trusted: np.ndarray | None) -> None:
         count = min(max(len(excess) // _STRETCH_ROWS, _RECURS + 1), len(excess))

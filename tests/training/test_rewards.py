@@ -51,6 +51,11 @@ def test_a_step_offset_takes_out_both_a_wage_and_a_final_bonus():
     assert rewards.ends == 2
 
 
+def test_the_step_offset_follows_a_policy_that_improves():
+    fit = rewards_of(COINS + 10 * (np.arange(8000) >= 2000)).fit(True)
+    assert fit.step_offset + fit.shift / 2 == pytest.approx(10.5, abs=0.05)
+
+
 def test_undiscounted_returns_are_bounded_only_by_the_episodes_length():
     assert rewards_of([1, -1], 1).fit(False)[2:] == (1000**0.5, 1, (-math.inf, math.inf))
     assert rewards_of([1, -1, 0], [1, 1, 0]).fit(False, longest=10).bounds == (-10, 10)

@@ -1,0 +1,116 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from helpers import final_state, train
+from torch import nn
+
+import per_dqn
+from per_dqn.agents.luck import Luck, Stage
+from per_dqn.agents.transfer import Tensors
+from per_dqn.envs.task import Task
+from per_dqn.training import luck_trial
+
+SPACE = gym.spaces.Box(-np.inf, np.inf, (2,))
+
+
+class Market(gym.Env):
+    """The price of a share wanders, and each step pays it. The action is worth very little."""
+
+    observation_space, action_space = SPACE, gym.spaces.Discrete(2)
+
+    def __init__(self, noise):
+        self._noise = noise
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._state = self.np_random.normal(size=2)
+        return np.float32(self._state), {}
+
+    def step(self, action):
+        self._state = 0.9 * self._state + [self._noise * self.np_random.normal(), action]
+        return np.float32(self._state), self._state[0] + 0.01 * action, False, False, {}
+
+
+gym.register("Market-v0", Market, max_episode_steps=20)
+
+
+def market(noise, overrides=""):
+    job = "env=Market-v0 steps=900 train.learning_starts=600 replay.capacity=1000 backend=torch"
+    return train(
+        f"{job} train.every=10 agent.epsilon_end=1 {overrides}", env_kwargs={"noise": noise}
+    )
+
+
+@pytest.fixture(autouse=True)
+def _with_a_short_trial(monkeypatch):
+    monkeypatch.setattr(luck_trial, "_FEWEST_ROWS", 200)
+    monkeypatch.setattr(luck_trial, "_SHORTEST_TRIAL", 10)
+
+
+def luck_of(next_obs, discount=0.5, span=1.0, noise=(1.0, 1.0)):
+    """The model expects the sensors to go from (0, 0) to (1, 0), and V is x^2 + 3y."""
+    luck = Luck(Task(SPACE, gym.spaces.Discrete(2)), nn.Identity())
+    last = luck.model[-1]
+    last.weight.data.zero_()
+    last.bias.data = torch.tensor([1.0, 0, 0, 0, 10])  # The reward's slope on y is 10.
+    luck.noise.copy_(torch.tensor(noise))
+    one = torch.ones(1)
+    batch = Tensors(
+        torch.zeros(1, 2), one.long(), one, torch.tensor([next_obs]), discount * one, one
+    )
+
+    def values(obs):
+        best = obs[:, 0] ** 2 + 3 * obs[:, 1]
+        return torch.stack([best, -100 + 0 * best], 1)
+
+    return luck(batch.with_extras({"span": span * one}), values)[0].item()
+
+
+def test_luck_is_the_surprise_times_the_slopes_at_the_expected_state():
+    assert luck_of([1.0, 0]) == 0
+    assert luck_of([4.0, 0]) == -luck_of([-2.0, 0]) == 0.5 * 2 * 3
+    assert luck_of([1.0, 2]) == 0.5 * 3 * 2 + 10 * 2
+
+
+def test_an_end_a_long_return_and_a_foreseeable_sensor_have_no_luck():
+    assert luck_of([4.0, 2], discount=0) == luck_of([4.0, 2], span=2) == 0
+    assert luck_of([1.0, 0.5], noise=(1, 0.001)) == 0
+
+
+def test_the_quick_look_tells_noise_from_a_curved_law():
+    rng = np.random.default_rng(0)
+    obs, action = rng.normal(size=(800, 2)), rng.integers(3, size=800)
+    law = np.sin(obs[:, 0]) + 0.3 * obs[:, 1] * action
+    noisy = law + law.std() * rng.normal(size=800)
+    shares = luck_trial.unforeseen(obs, action, np.stack([law, noisy, 0 * law], 1))
+    assert shares == pytest.approx([0, 0.55, 0], abs=0.08)
+
+
+@pytest.mark.parametrize(("noise", "overrides"), [(1, ""), (0, ""), (1, "agent.remove_luck=false")])
+def test_only_a_noisy_task_pays_for_it(noise, overrides):
+    policy = per_dqn.load_policy(market(noise, overrides), "last")
+    [smooth] = {each.smooth for each in policy.modules() if hasattr(each, "smooth")}
+    assert smooth == policy.scaling.one_step.item() == (noise and not overrides)
+
+
+@pytest.mark.parametrize(
+    ("errors", "updates", "stage"), [(2, 5, 1), (2, 50, 2), (1, 50, 1), (1, 1e4, 3)]
+)
+def test_the_trial_asks_for_a_clear_fall_in_the_errors(errors, updates, stage):
+    luck = Luck(Task(SPACE, gym.spaces.Discrete(2)), nn.Identity())
+    scaling = per_dqn.networks.scaling.Scaling(np.ones(2, bool), True, True, 0.9, True)
+    luck.begin_trial()
+    luck.errors.copy_(torch.tensor([errors, 1]))
+    luck.trial_updates.fill_(updates)
+    luck_trial.review(luck, scaling, None, None)
+    assert luck.stage == Stage(stage)
+    assert scaling.one_step.item() == (luck.stage != Stage.OFF)
+
+
+def test_a_run_resumes_exactly_and_lends_its_weights_to_one_without_luck():
+    whole, half = market(1), market(1, "steps=700 train.horizon=900")
+    per_dqn.train(resume=half, steps=900, quiet=True)
+    assert final_state(half.run_dir) == final_state(whole.run_dir)
+    heir = market(1, f"init_from={whole.run_dir} agent.n_step=3 steps=20 train.learning_starts=10")
+    assert not per_dqn.load_policy(heir, "last").scaling.one_step
