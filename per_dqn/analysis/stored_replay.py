@@ -78,6 +78,8 @@ class StoredReplay:
         own = max(buffer.added - kept * laps, 1)  # Time is counted in the agent's own items.
         steps_per_item = max(self.step, 1) / own
         rate = settings.agent.batch_size * train.updates / train.every * steps_per_item
+        if settings.memory:  # Only a sequence's scored steps count as drawn.
+            rate *= 1 - (settings.recurrent.burn_in + 1) / settings.recurrent.length
         newer = np.cumsum(~demo[::-1])[::-1] - 1
         since = np.where(demo, 0, own - 1 - newer)
         since = np.clip(since, min(train.learning_starts / steps_per_item, own), own)

@@ -226,7 +226,8 @@ class PrioritizedReplayBuffer:
         storage = copy.copy(self._storage)
         with checks.fitting_state():
             checks.same("capacity", state["capacity"], self.capacity)
-            checks.same("classes", state["kinds"] or self._kinds(), self._kinds())
+            if state["kinds"] is not None:  # None asks for no such check.
+                checks.same("classes", state["kinds"], self._kinds())
             added = operator.index(state["added"])
             rng.bit_generator.state = state["rng"]
             scheme.allocate(self.capacity)

@@ -13,7 +13,8 @@ import numpy as np
 
 from per_dqn.jit import copy_bytes, kernel, subroutine
 
-PLAIN = frozenset({float, int, bool})  # `struct` takes these as they are.
+# `struct` takes these types as they are, and those of a kind alike.
+PLAIN: dict[type, type] = {int: int, np.int64: int, float: float, np.float32: float, bool: bool}
 _CODES = {np.dtype(code): code for code in "?bBhHiIqQefd"}
 
 Layout = dict[str, tuple[tuple[int, ...], np.dtype]]  # Each field's shape and type.
@@ -38,7 +39,7 @@ class Records:
             kind, count = type(value), math.prod(shape)
             if kind is tuple or kind in PLAIN:
                 # Any value passes for a boolean. The other codes refuse what does not fit.
-                if dtype not in _CODES or (dtype.kind == "b" and kind is not bool):
+                if dtype not in _CODES or (dtype.kind == "b" and PLAIN.get(kind) is not bool):
                     return None
                 codes.append(f"{count}{_CODES[dtype]}")
             elif np.asarray(value).dtype == dtype:

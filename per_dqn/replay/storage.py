@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy import asarray
 
 from per_dqn.jit import kernel
 from per_dqn.replay import checks
@@ -41,17 +40,17 @@ class Storage:
         extras: Mapping[str, Any],
     ) -> None:
         """A transition with the shapes and types of the one before needs few checks."""
-        obs, next_obs = asarray(obs), asarray(next_obs)
+        obs, next_obs = np.asarray(obs), np.asarray(next_obs)
         kinds, values = [obs.shape, obs.dtype, next_obs.shape, next_obs.dtype, *extras], []
         for value in action, *extras.values():
             if (kind := type(value)) in PLAIN:
-                kinds.append(kind)
+                kinds.append(PLAIN[kind])
                 values.append(value)
             elif kind is tuple:
                 kinds.append(len(value))
                 values += value
             else:
-                array = asarray(value)
+                array = np.asarray(value)
                 kinds += array.shape, array.dtype
                 values.append(array.tobytes())
         if not self._packed:
@@ -59,7 +58,7 @@ class Storage:
         if (
             kinds == self._usual
             and (not self._real_obs or _all_finite(obs, next_obs))
-            and (not self._real_action or _all_finite(asarray(action), asarray(action)))
+            and (not self._real_action or _all_finite(np.asarray(action), np.asarray(action)))
         ):
             try:
                 self._records.write(slot, self._packer(reward, discount, *values))
@@ -71,7 +70,7 @@ class Storage:
                     self._apart["next_obs"][slot] = self._pack(next_obs)
                 return
         given = dict(zip(FIELDS, (obs, action, reward, next_obs, discount), strict=True), **extras)
-        columns = {name: asarray(value)[None] for name, value in given.items()}
+        columns = {name: np.asarray(value)[None] for name, value in given.items()}
         self.check(columns)
         self.put_many(np.array([slot]), columns)
         self._expect(kinds, given)
@@ -89,7 +88,11 @@ class Storage:
     def get(self, slots: np.ndarray, weights: np.ndarray, ids: np.ndarray) -> Batch:
         if not self._layout:
             raise ValueError("the buffer is empty")
-        rows = {name: self.take(name, slots) for name in self._layout}
+        records = self._records.array.take(slots)
+        rows = {
+            name: self.take(name, slots) if name in self._packed else records[name].copy()
+            for name in self._layout
+        }
         return Batch._make([*map(rows.pop, FIELDS), weights, ids]).with_extras(rows)
 
     def take(self, name: str, slots: np.ndarray) -> np.ndarray:
@@ -178,7 +181,7 @@ class Storage:
     def _expect(self, kinds: list[Any], given: dict[str, Any]) -> None:
         """Let transitions like this one go the short way, if its checks cover them."""
         packer = self._records.packer(self._in_record_order(given))
-        types = [asarray(given[name]).dtype for name in ("obs", "next_obs", "action")]
+        types = [np.asarray(given[name]).dtype for name in ("obs", "next_obs", "action")]
         exact = types[0] == types[1] == self._layout["obs"][1]
         if packer and exact and all(each.kind != "f" or each in _COMPILED for each in types):
             self._usual, self._packer = kinds, packer.pack

@@ -164,3 +164,9 @@ def test_the_report_of_an_older_run_says_what_it_shows_and_replaces_only_itself(
     assert "--force" in cli("run", "--output", "mine.html", command="report")[2]
     assert "must end in .html" in cli("run", "--output", "paper.pdf", command="report")[2]
     assert Path("mine.html").read_text() == "mine"
+
+
+def test_the_example_in_the_docs_runs(capsys):
+    page = (ROOT / "docs/replay.md").read_text("utf-8")
+    exec(page.split("```py\n")[1].split("```")[0], {})
+    assert "uniform_draws" in capsys.readouterr().out
