@@ -5,13 +5,11 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from per_dqn.jit import kernel
 from per_dqn.replay import checks
 from per_dqn.replay.fields import Field
 from per_dqn.replay.sampling import BELOW_ONE
 from per_dqn.replay.sum_tree import SumTree
 
-_MAX_MASS = 1e290  # Keeps the sum of any buffer finite.
 _MEAN_ERROR_RATE = 0.01  # How far each update moves LAP's running mean.
 _HALVINGS = 20  # Of a priority under `Recency`, from the newest item to the oldest.
 
@@ -92,9 +90,7 @@ class Proportional:
         self._tree.set_to_largest(slots, self._first_mass)
 
     def update(self, slots: np.ndarray, errors: np.ndarray) -> None:
-        masses = np.empty(len(errors))
-        _fill_masses(errors, self._floor, self.clip or math.inf, self.eps, self.alpha, masses)
-        self._tree.set(slots, masses)
+        self._tree.set(slots, errors, (self._floor, self.clip or math.inf, self.eps, self.alpha))
 
     def draw(self, points: np.ndarray, size: int) -> np.ndarray:
         return self._tree.find(points, size)
@@ -239,11 +235,3 @@ def checked_scheme(scheme: Any) -> Scheme:
     if isinstance(scheme, type) or not isinstance(scheme, Scheme):
         raise TypeError(f"expected a priority scheme such as Proportional(), got {scheme!r}")
     return scheme
-
-
-@kernel
-def _fill_masses(
-    errors: np.ndarray, floor: float, clip: float, eps: float, alpha: float, masses: np.ndarray
-) -> None:
-    for i, error in enumerate(errors):
-        masses[i] = min((min(max(error, floor), clip) + eps) ** alpha, _MAX_MASS)

@@ -12,6 +12,10 @@ from per_dqn.jit import kernel, prefetch, subroutine
 
 _FANOUT = 8
 _ROOT = _FANOUT - 1  # Nodes are numbered level by level from here, so siblings share a line.
+_MAX_MASS = 1e290  # Keeps the sum of any buffer finite.
+
+Formula = tuple[float, float, float, float]  # low, high, offset, power
+_AS_THEY_ARE = 0.0, np.inf, 0.0, 1.0
 
 
 class SumTree:
@@ -23,6 +27,7 @@ class SumTree:
         self._sums = _aligned_zeros(first_leaf + capacity + _FANOUT)
         self._maxima = _aligned_zeros(first_leaf)  # A leaf is its own maximum.
         self.masses = self._sums[first_leaf : first_leaf + capacity]
+        self._scratch = np.empty(0)
 
     @property
     def total(self) -> float:
@@ -32,10 +37,13 @@ class SumTree:
     def largest(self) -> float:
         return self._maxima.item(_ROOT)
 
-    def set(self, slots: np.ndarray, masses: np.ndarray) -> None:
-        """Write masses. Where a slot repeats, its last mass wins."""
-        if not _set(self._sums, self._maxima, self._capacity, slots, masses):
-            raise IndexError("every slot must lie inside the tree and come with one mass")
+    def set(self, slots: np.ndarray, values: np.ndarray, formula: Formula = _AS_THEY_ARE) -> None:
+        """Write the masses `(min(max(value, low), high) + offset) ** power`.
+
+        Where a slot repeats, its last value wins.
+        """
+        if not _set(self._sums, self._maxima, self._capacity, slots, values, *formula):
+            raise IndexError("every slot must lie inside the tree and come with one value")
 
     def set_to_largest(self, slots: np.ndarray, otherwise: float) -> None:
         """Give these slots the largest mass, or `otherwise` if no slot has any."""
@@ -47,8 +55,10 @@ class SumTree:
 
         But if none has any, the first `size` slots count as equal, here and in `shares`.
         """
-        slots = np.empty(len(points), np.int64)
-        _find(self._sums, self._first_leaf, size, points, np.empty(len(points) + _FANOUT), slots)
+        slots = np.empty(count := len(points), np.int64)
+        if len(self._scratch) < count + _FANOUT:
+            self._scratch = np.empty(count + _FANOUT)
+        _find(self._sums, self._first_leaf, size, points, self._scratch, slots)
         return slots
 
     def shares(self, slots: np.ndarray, size: int) -> np.ndarray:
@@ -77,12 +87,18 @@ def _set(
     maxima: np.ndarray,
     capacity: int,
     slots: np.ndarray,
-    masses: np.ndarray,
+    values: np.ndarray,
+    low: float,
+    high: float,
+    offset: float,
+    power: float,
 ) -> bool:
-    if len(masses) != len(slots) or not all_below(slots, capacity):
+    if len(values) != len(slots) or not all_below(slots, capacity):
         return False
     for i, slot in enumerate(slots):
-        sums[uint64(len(maxima) + slot)] = masses[i]
+        base = min(max(values[i], low), high) + offset
+        mass = base if power == 1 else base**power
+        sums[uint64(len(maxima) + slot)] = min(mass, _MAX_MASS)
     _recompute_parents(sums, maxima, slots)
     return True
 
