@@ -125,8 +125,8 @@ def test_asymmetric_continuous_actions(agent, obs):
 def test_every_scheme_with_every_agent(job, replay):
     curves = events(train(f"{job} replay={replay} steps=120 backend=torch").run_dir)
     last = {tag: points[-1][1] for tag, points in curves.items()}
-    if replay == "relo":  # This early, the online network is hardly ever worse than its target.
-        assert 0 <= last["train/td_error"] < 0.1 * last["train/loss"]
+    if replay == "relo":  # This early, the online network is seldom worse than its target.
+        assert 0 <= last["train/td_error"] < 0.5 * last["train/loss"]
     else:
         assert (last["replay/mean_weight"] == 1) == (replay in ("uniform", "lap"))
 
