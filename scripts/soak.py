@@ -29,6 +29,8 @@ from per_dqn.errors import RunError
 from per_dqn.run.folder import RunFolder
 from per_dqn.training.trackers import Tracker
 
+assert sys.platform != "win32"
+
 SMALL = (
     "train.learning_starts=50 train.every=4 agent.batch_size=8 network.hidden=[16] "
     "replay.capacity=300 eval.every=250 eval.episodes=1 eval.max_steps=10 log.every=50 "
@@ -140,7 +142,7 @@ class Flaky(Tracker):
             raise ConnectionError
         return self
 
-    _send = _finish = _connect
+    _send = _finish = _connect  # type: ignore[assignment]
 
 
 def _moved(folder: Path) -> Path:
@@ -169,7 +171,7 @@ def attempt(job: list[str], folder: Path, order: str) -> bool:
             sys.exit(f"{folder} ended by something other than its fault, {order}: {' '.join(job)}")
         return code != 0
     code, fault = 1, order.partition(":")[0]
-    expected = (
+    expected: Any = (
         SystemExit,
         KeyboardInterrupt,
         _PLANTED,

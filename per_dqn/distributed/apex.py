@@ -1,7 +1,6 @@
 """One process of an Ape-X job under torchrun."""
 
 import json
-import math
 import os
 import sys
 import time
@@ -64,8 +63,9 @@ def learner_threads() -> int:
     """For large networks. torchrun gives each process one, but the learner can use the rest."""
     if os.environ.get("OMP_NUM_THREADS") != "1":
         return torch.get_num_threads()
-    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else math.inf
-    cores = int(min(psutil.cpu_count(logical=False) or 1, allowed))
+    cores = psutil.cpu_count(logical=False) or 1
+    if sys.platform == "linux":
+        cores = min(cores, len(os.sched_getaffinity(0)))
     return max(1, cores - (int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1))
 
 

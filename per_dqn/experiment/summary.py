@@ -30,7 +30,7 @@ def of(
     settings, trainer, learner = run.settings, run.trainer, run.trainer.learner
     assert selection.winner
     final, best = recorder.score, selection.winner["score"]
-    threshold = run.env.spec and run.env.spec.reward_threshold
+    threshold = run.env.spec.reward_threshold if run.env.spec else None
     threshold = None if threshold is None else float(threshold)
     stopped_by, advised = recorder.stopped_by if trainer.step < settings.steps else None, None
     if not stopped_by:

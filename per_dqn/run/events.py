@@ -69,7 +69,7 @@ def _put_checksums(data: np.ndarray, table: np.ndarray) -> bool:
     """Whether they were all there already."""
     sound, at = True, 0
     while at + 16 <= len(data):
-        size = 0
+        size: Any = 0
         for i in range(4):
             size |= np.int64(data[at + i]) << 8 * i
         if at + 16 + size > len(data):

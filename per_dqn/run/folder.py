@@ -92,7 +92,7 @@ class RunFolder(Directory):
 
     def read_settings(self) -> Settings:
         """Those of `config.yaml`, or if that is damaged, those that the weights carry."""
-        recorded = next(self.recorded("settings"), {})
+        recorded: dict[str, Any] = next(self.recorded("settings"), {})
         try:
             settings = self._read_config(recorded)
         except (DamagedError, SettingsError):

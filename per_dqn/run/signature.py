@@ -23,7 +23,7 @@ _ENV_KEYS = "env", "env_factory", "env_kwargs"
 
 def parts_of(settings: Mapping[str, Any]) -> dict[str, Any]:
     """What can name code, each with all the arguments that it would be given."""
-    parts = {key: value for key, value in settings.items() if isinstance(value, dict | list)}
+    parts: dict[str, Any] = {k: v for k, v in settings.items() if isinstance(v, dict | list)}
     parts.pop("env_kwargs", None)
     held_out = settings.get("eval", {})
     parts["env"] = {key: settings.get(key) or None for key in _ENV_KEYS}

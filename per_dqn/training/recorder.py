@@ -173,8 +173,8 @@ def score_of(played: Played) -> dict[str, Any]:
 
 
 def in_words(mean: float, interval: Sequence[float] | None, cut: str | None) -> str:
-    spread = interval and f"(95% interval {interval[0]:.2f} to {interval[1]:.2f})"
-    return " ".join(filter(None, [f"{mean:.2f}", spread, cut]))  # type: ignore[list-item]
+    spread = f"(95% interval {interval[0]:.2f} to {interval[1]:.2f})" if interval else None
+    return " ".join(filter(None, [f"{mean:.2f}", spread, cut]))
 
 
 def success_of(info: Mapping[str, Any]) -> float | None:

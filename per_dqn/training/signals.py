@@ -40,7 +40,7 @@ class DeferredSignals:
     def __enter__(self) -> "DeferredSignals":
         if threading.current_thread() is threading.main_thread():
             numbers = ending_signals()
-            if os.name == "posix" and signal.getsignal(signal.SIGURG) == signal.SIG_DFL:
+            if sys.platform != "win32" and signal.getsignal(signal.SIGURG) == signal.SIG_DFL:
                 self._start_watchdog([number for number in numbers if number != signal.SIGINT])
             self._usual |= {number: signal.signal(number, self._note) for number in numbers}
             _deferring.append(self)
@@ -97,6 +97,7 @@ class DeferredSignals:
         self._tell_watchdog(watchdog.RELAX)  # A handler that the user set since has taken it.
 
     def _start_watchdog(self, watched: list[int]) -> None:
+        assert sys.platform != "win32"
         arguments = [watchdog.__file__, os.getpid(), PATIENCE, *map(int, watched)]
         command = [sys.executable, "-I", "-S", *map(str, arguments)]
         self._watchdog = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
@@ -118,24 +119,21 @@ def _swap_wakeup_fd(old: int, new: int) -> None:
 
 
 _deferring: list[DeferredSignals] = []
-_forking = threading.local()
 
+if sys.platform != "win32":
+    _forking = threading.local()
 
-def _before_fork() -> None:
-    """A signal for the child must wait until the child is rid of our handlers."""
-    ours = [number for signals in _deferring for number in signals._usual]
-    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, ours)
+    def _block() -> None:
+        """A signal for the child must wait until the child is rid of our handlers."""
+        ours = [number for signals in _deferring for number in signals._usual]
+        _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, ours)
 
+    def _unblock() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
 
-def _after_fork() -> None:
-    signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+    def _leave_child_alone() -> None:
+        for signals in _deferring[::-1]:
+            signals.give_back()
+        _unblock()
 
-
-def _in_child() -> None:
-    for signals in _deferring[::-1]:
-        signals.give_back()
-    _after_fork()
-
-
-if os.name == "posix":
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
+    os.register_at_fork(before=_block, after_in_parent=_unblock, after_in_child=_leave_child_alone)

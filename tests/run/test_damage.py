@@ -8,7 +8,6 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from helpers import ROOT, TINY, edit_config, events, final_state, flip_a_byte, plain, train
-from per_dqn.analysis.grouping import find_arms
 from tensorboard.backend.event_processing import data_provider, plugin_event_multiplexer
 from tensorboard.context import RequestContext
 from tensorboard.plugins.base_plugin import TBContext
@@ -16,6 +15,7 @@ from tensorboard.plugins.hparams.backend_context import Context
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
 import per_dqn
+from per_dqn.analysis.grouping import find_arms
 from per_dqn.errors import SettingsError
 from per_dqn.run.archive import DamagedError, read_entries
 from per_dqn.run.folder import EVENT_FILES, RunFolder

@@ -327,7 +327,7 @@ def test_the_main_path_needs_nothing_that_windows_lacks():
         ]:
             delattr(signal, name)
         sys.modules["resource"] = None
-        signals.os = type("os", (), {"name": "nt"})
+        signals.sys = type("sys", (), {"platform": "win32"})
         replace, refusals = os.replace, iter([True, False] * 99)
 
         def refusing_at_first(*paths):
