@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 from types import CellType
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch import Tensor
 from per_dqn.fused import machine
 
 ABSENT = object()
+_VERSION = object.__basicsize__ + 8  # Where a dict has it, behind its length.
 
 # A probe is a C function, its two arguments and what it returned. With no function, the first
 # argument is an address to read. In Python, a few hundred of these would cost as much as an update.
@@ -133,6 +134,7 @@ class Guards:
 
     def __init__(self, facts: list[Fact]) -> None:
         self._facts = facts
+        self._versions: dict[int, int] = {}
         self._arm()
 
     def hold(self) -> bool:
@@ -140,23 +142,44 @@ class Guards:
             return True
         if self.changed():
             return False
-        self._arm()  # An equal number has taken a number's place.
+        self._arm()  # What has changed is something else in a dict, or a number for an equal one.
         return True
 
     def changed(self) -> str | None:
         return next((fact.label for fact in self._facts if not fact.holds()), None)
 
     def _arm(self) -> None:
-        table, self._slow = [], []
+        """A dict's version stands for all its entries, until that has raised a false alarm."""
+        table: dict[Probe, None] = {}
+        self._slow = []
         for fact in self._facts:
             fact.value = fact.read()
-            if all(probes := list(fact.probes(fact.value))):
-                table += probes
-            else:
+            if not all(probes := list(fact.probes(fact.value))):
                 self._slow.append(fact)
-        self._table = np.array([*table, (-1, 0, 0, 0)], np.int64)
+            for probe in filter(None, probes):
+                if probe[0] in (_DICT_SIZE, _DICT_ITEM) and _has_versions():
+                    now = _version(probe[1])
+                    if self._versions.setdefault(probe[1], now) == now:
+                        probe = 0, probe[1] + _VERSION, 0, now
+                table[probe] = None
+        self._table = np.array([*sorted(table), (-1, 0, 0, 0)], np.int64)
         check = ctypes.PYFUNCTYPE(ctypes.c_int)(machine.load([_CHECK])[0])
         self._check = partial(check, ctypes.c_void_p(self._table.ctypes.data))
+
+
+def _version(address: int) -> int:
+    return ctypes.c_int64.from_address(address + _VERSION).value
+
+
+@cache
+def _has_versions() -> bool:
+    """Whether every write to a dict shows in its version (PEP 509), as it does up to Python 3.13."""
+    owner: Any = type("Owner", (), {})()
+    space, versions = vars(owner), set()
+    for number in range(100):  # Long enough for the interpreter to take its shortcuts.
+        owner.number = number
+        versions.add(_version(id(space)))
+    return len(versions) == 100
 
 
 def _same(now: Any, before: Any) -> bool:
