@@ -1,6 +1,7 @@
 """Runs a learner on compiled code, for as long as that does what the learner's Python says."""
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -56,8 +57,7 @@ class FusedBackend:
         self._variants: dict[Any, list[Compiled]] = {}
         self._recompilations = 0
         self._batch: Batch | None = None
-        self._due: list[bool] = []
-        self._bound: Compiled | None = None
+        self._bound: dict[int, Compiled] = {}  # Those that read this batch.
         self._lr = np.zeros((), np.float32)
 
     def __str__(self) -> str:
@@ -66,35 +66,25 @@ class FusedBackend:
         return "\n\n".join(f"# {title}\n{program}" for title, program in programs)
 
     def learn(self, batch: Batch, lr: float) -> np.ndarray:
-        compiled = self._bound
-        if batch is not self._batch:
-            self._batch, compiled = batch, None
-        learner = self._learner
-        due = [learner.updates % period == 0 for period in learner.periods]
-        if not compiled or due != self._due or not compiled.guards.hold():
+        compiled = self._bound.get(self._due()) if batch is self._batch else None
+        if not compiled or not compiled.guards.hold():
             try:
-                compiled = self._bound = self.compile_update(batch)
+                compiled = self._bind(batch)
             except NotFusable as obstacle:
                 return self._fall_back(obstacle).learn(batch, lr)
-            self._due = due
-            arrays = [np.ascontiguousarray(column) for column in _columns(batch)]
-            compiled.program.bind([*arrays, self._lr])
-            if not all(a is b for a, b in zip(arrays, _columns(batch), strict=True)):
-                self._batch = None  # A copy would not follow when the batch is refilled.
         self._lr[()] = lr
         return compiled.run().copy()
 
     def each(self, function: Callable[..., Tensor], *columns: Sequence[Any]) -> list[Any]:
-        variants = self._variants.get((function, len(columns), len(columns[0])))
-        if variants and variants[0].guards.hold():
-            compiled = variants[0]
-        else:
+        count = len(columns[0])
+        variants = self._variants.get((function, len(columns), count))
+        if not variants or not (compiled := variants[0]).guards.hold():
             try:
                 compiled = self.compile_each(function, [np.array(rows) for rows in columns])
             except NotFusable as obstacle:
                 return self._fall_back(obstacle).each(function, *columns)
-        for place, rows in zip(compiled.inputs, columns, strict=True):
-            place[:] = rows[0] if len(rows) == 1 else rows
+        for index, place in enumerate(compiled.inputs):
+            place[...] = columns[index][0] if count == 1 else columns[index]
         result = compiled.run()
         return result.tolist() if result.ndim == 1 else list(result.copy())
 
@@ -114,6 +104,22 @@ class FusedBackend:
         return self._compiled(
             lambda: (function, len(arrays), len(arrays[0])), function, arrays, False
         )
+
+    def _bind(self, batch: Batch) -> Compiled:
+        """The program for this update, reading the batch where it lies."""
+        periods, compiled = len(self._learner.periods), self.compile_update(batch)
+        if batch is not self._batch or periods != len(self._learner.periods):
+            self._bound.clear()
+        arrays = [np.ascontiguousarray(column) for column in _columns(batch)]
+        compiled.program.bind([*arrays, self._lr])
+        # A copy would not follow when the batch is refilled.
+        self._batch = batch if all(map(operator.is_, arrays, _columns(batch))) else None
+        self._bound[self._due()] = compiled
+        return compiled
+
+    def _due(self) -> int:
+        """A number that tells which of the learner's periods end at this update."""
+        return math.gcd(self._learner.updates, math.lcm(*self._learner.periods))
 
     def _compiled(
         self, key: Callable[[], Any], call: Any, examples: list[np.ndarray], learns: bool

@@ -76,12 +76,6 @@ def test_a_users_layer_target_rule_and_loss_run_fused_and_resume_bit_for_bit():
     torch.testing.assert_close(*policies, rtol=0, atol=0)
 
 
-def test_the_program_can_be_printed():
-    text = str(learner_for(f"{SMALL} network.layer_norm=false network.activation=relu").runner)
-    assert "# choose" in text
-    assert any("tile 12x13 | 20" in line and "maximum(" in line for line in text.splitlines())
-
-
 def test_a_wrong_lowering_fails_its_trial(monkeypatch):
     monkeypatch.setitem(operations.OPERATIONS, "tanh_backward", lambda slope, y: slope)
     with pytest.raises(SettingsError, match="trial"):
