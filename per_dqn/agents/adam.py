@@ -22,7 +22,7 @@ def minimize(loss: Tensor, optimizers: Sequence["Adam"], lr: Any) -> None:
     parameters = [parameter for adam in optimizers for parameter in adam.parameters]
     for parameter in parameters:
         parameter.grad = None
-    loss.backward(inputs=parameters)
+    loss.backward(inputs=[parameter for parameter in parameters if parameter.requires_grad])
     for adam in optimizers:
         adam.step(lr)
 

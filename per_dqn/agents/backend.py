@@ -1,6 +1,6 @@
 """Who runs a learner's functions of tensors: torch itself, or code that was compiled from them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -23,7 +23,7 @@ class Backend(Protocol):
     def learn(self, batch: Batch, lr: float) -> np.ndarray:
         """Run `Learner.learn`, and return a new array."""
 
-    def each(self, function: Callable[..., Tensor], *columns: Sequence[Any]) -> list[Any]:
+    def each(self, function: Callable[..., Tensor], *columns: Any) -> list[Any]:
         """Run a function without gradients, and return the rows of its result."""
 
 
@@ -42,7 +42,7 @@ class TorchBackend:
                     adam.forget_tiny_moments()
             return report.cpu().numpy()  # The update's only wait for the device.
 
-    def each(self, function: Callable[..., Tensor], *columns: Sequence[Any]) -> list[Any]:
+    def each(self, function: Callable[..., Tensor], *columns: Any) -> list[Any]:
         learner = self._learner
         with own_torch(learner.threads), torch.inference_mode():
             given = [torch.from_numpy(np.array(rows)).to(learner.device) for rows in columns]

@@ -75,7 +75,7 @@ class FusedBackend:
         self._lr[()] = lr
         return compiled.run().copy()
 
-    def each(self, function: Callable[..., Tensor], *columns: Sequence[Any]) -> list[Any]:
+    def each(self, function: Callable[..., Tensor], *columns: Any) -> list[Any]:
         count = len(columns[0])
         variants = self._variants.get((function, len(columns), count))
         if not variants or not (compiled := variants[0]).guards.hold():

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from per_dqn.agents.learner import Learner
-from per_dqn.fused.guards import Guards
+from per_dqn.fused.guards import Guards, trainable
 from per_dqn.fused.program import Program
 from per_dqn.fused.purity import Inspector
 from per_dqn.fused.record import Recorder
@@ -57,6 +57,9 @@ class Compiled:
     def _compile(self, examples: Sequence[np.ndarray], threads: int) -> None:
         inspector, tensors = Inspector(self._learner, self._call), list(map(torch.tensor, examples))
         recorder = Recorder(tensors, inspector.reach.addresses)
+        if self._learns:
+            weights = [x for adam in self._learner.optimizers.values() for x in adam.parameters]
+            inspector.reach.facts.append(trainable(weights))
         with self._mode(), inspector.undoing(), recorder.recording(), inspector.watching():
             result = self._call(*tensors)
         nodes, self._output = recorder.finish(result)

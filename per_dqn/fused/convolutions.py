@@ -98,7 +98,8 @@ def _convolution_backward(slope: Node, x: Node, filters: Node, _: Any, *options:
 def _pooling(
     x: Node, kernel: Sizes, stride: Sizes = (), padding: Sizes = (0,), *options: Any
 ) -> _Sliding:
-    dilation, rounds_up = (*options, *((1,), False)[len(options) :])
+    defaults: Any = (1,), False
+    dilation, rounds_up = options + defaults[len(options) :]
     if rounds_up:
         raise NotFusable("pooling with ceil_mode")
     return _Sliding(x, kernel, stride, padding, dilation, 2)

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable, Iterable
 from functools import cache, partial
+from operator import attrgetter
 from types import CellType
 from typing import Any
 
@@ -121,6 +122,15 @@ def memory(label: str, tensor: Tensor) -> Fact:
         return [_word(tensor._cdata, storage._cdata), _word(storage._cdata, storage.data_ptr())]
 
     return Fact(label, tensor.data_ptr, lambda _address: setattr(tensor, "data", alias), probes)
+
+
+def trainable(tensors: list[Tensor]) -> Fact:
+    def write(old: bytes) -> None:
+        for tensor, flag in zip(tensors, old, strict=True):
+            tensor.requires_grad_(bool(flag))
+
+    flags = attrgetter("requires_grad")
+    return Fact("which weights are frozen", lambda: bytes(map(flags, tensors)), write)
 
 
 def _word(structure: int, value: int, words: int = 5) -> Probe | None:

@@ -200,7 +200,7 @@ class Recorder(TorchDispatchMode):
 
     def _define(self, tensor: Tensor, value: Any) -> None:
         """The value of a tensor that fills its storage."""
-        order = sorted(range(tensor.dim()), key=lambda axis: -tensor.stride(axis))
+        order = sorted(range(tensor.dim()), key=lambda axis: -tensor.stride()[axis])
         self._values[_address(tensor)] = graph.permute(_fitted(value, tensor), order)
         self._alive.append(tensor)
 

@@ -63,7 +63,7 @@ class Trainer:
     def learn(self, batch_size: int, step: int) -> None:
         replay, learner = self.replay, self.learner
         if self._huber_delta is not None:
-            self._huber_delta.fill_(replay.floor)
+            self._huber_delta.fill_(replay.floor or 0.0)
         self._batch = batch = replay.sample(batch_size, beta=self.beta.at(step), out=self._batch)
         td_errors = learner.update(batch, lr=self.lr.at(step))  # Weighted by batch.weights.
         replay.update_priorities(batch.ids, td_errors)

@@ -28,7 +28,7 @@ ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_
 
 @dataclass(frozen=True)
 class Contestant:
-    train: Callable[[], None]  # Runs for longer than it will be needed.
+    train: Callable[..., None]  # Runs for longer than it will be needed.
     env_class: str
     warm_up: int  # Steps before the first turn.
     turn: int  # Steps in one turn.

@@ -32,5 +32,5 @@ def test_the_pure_examples_are_compiled_together():
 def test_the_program_is_printed(capsys):
     names_in("docs/compiler.md")
     assert re.search(
-        r"# learn\n(.*\n)*tile 64x64 \| 64 .*\n(.*\n)*# choose", capsys.readouterr().out
+        r"# learn\n(.*\n)*tile \d+x64 \| 4 .*\n(.*\n)*# choose", capsys.readouterr().out
     )

@@ -128,6 +128,15 @@ def test_wide_layers_skip_zeros_and_threads_do_not_change_a_bit():
     assert np.array_equal(one, two)
 
 
+@pytest.mark.parametrize("lanes", [4, 16])
+def test_the_tiles_of_other_processors(lanes, monkeypatch):
+    for module in "machine", "schedule", "loops":
+        monkeypatch.setattr(f"per_dqn.fused.{module}.LANES", lanes)
+    monkeypatch.setattr("per_dqn.fused.loops.ACCUMULATORS", 16)
+    network = nn.Sequential(nn.Linear(7, 37), nn.LayerNorm(37), nn.ReLU(), nn.Linear(37, 2))
+    check(network, (50, 7), parameters=list(network.parameters()))
+
+
 @pytest.mark.parametrize("shape", [(6, 3, 2, 5), (5, 1, 11), (4, 19, 2, 2), (2, 2, 1), (1, 2, 3)])
 def test_a_scan_is_the_unrolled_recurrence(shape):
     def unrolled(factors, terms):

@@ -198,6 +198,19 @@ def test_a_hook_or_a_layer_that_comes_later_takes_effect():
     assert (agent.act(obs), agent.backend) == ([1 - first], "fused")
 
 
+def test_a_layer_that_is_frozen_later_stays_as_it_is():
+    agent = agent_with(lambda self, loss: 1)
+    fuse(agent, agent.fields)
+    agent.update(agent.batch, 0.1)
+    frozen, *_, other = agent.online.parameters()
+    before = [frozen.requires_grad_(False).clone(), other.clone()]
+    agent.update(agent.batch, 0.1)
+    assert [torch.equal(*pair) for pair in zip(before, [frozen, other], strict=True)] == [
+        True,
+        False,
+    ]
+
+
 def test_a_number_that_keeps_changing_sends_the_run_to_torch(monkeypatch):
     monkeypatch.setattr("per_dqn.fused.backend._FREE_COMPILATIONS", 2)
     agent, warnings = agent_with(lambda self, loss: self.weight, weight=1.0), []
