@@ -28,7 +28,8 @@ def main() -> None:
     elif shown:
         with requested(overrides, {}, location, args.trust, lambda new, _: Request(new)) as request:
             if shown == ["--cfg=job"]:
-                print(yaml.safe_dump(request.settings.as_dict(), sort_keys=False), end="")
+                values = request.settings.as_dict()
+                print(yaml.safe_dump(values, sort_keys=False, allow_unicode=True), end="")
             else:
                 hydra_main(location, lambda _: None, [*request.overrides, *shown, *args.resolve])
     elif args.multirun or "hydra.mode=MULTIRUN" in overrides or _is_a_sweep(location):
@@ -63,8 +64,8 @@ def _parse() -> argparse.Namespace:
     parser.add_trust_argument()
     for flags in ("--help", "-h"), ("--multirun", "-m"), ("--run", "-r"):
         parser.add_argument(*flags, action="store_true")
-    for flags in ("--hydra-help",), ("--version",), ("--shell-completion", "-sc"):
-        parser.add_argument(*flags, dest="for_hydra", action="append_const", const=flags[0])
+    for flag in "--hydra-help", "--version", "--shell-completion", "-sc":
+        parser.add_argument(flag, dest="for_hydra", action="append_const", const=flag)
     parser.add_argument("--resolve", action="append_const", const="--resolve", default=[])
     parser.add_argument("--cfg", "-c", choices=["job", "hydra", "all"])
     parser.add_argument("--package", "-p")

@@ -51,7 +51,7 @@ def hydra_compose(location: Location, lines: Sequence[str], job: int = 0, cwd: s
         config = hydra.compose(location.name, list(lines), return_hydra_config=True)
     if "env" not in config.hydra.runtime.choices:
         raise SettingsError(f"begin {location.name} with the line: defaults: [train, _self_]")
-    with open_dict(config.hydra) as own:  # What a launcher would fill in.
+    with open_dict(own := config.hydra):  # What a launcher would fill in.
         own.job.num, own.job.id, own.runtime.cwd, own.runtime.output_dir = job, str(job), cwd, cwd
     job_values: Any = OmegaConf.to_container(own.job)  # A folder's name must look nothing up.
     own.job.override_dirname = job_values["override_dirname"].replace(REFERENCE, "")

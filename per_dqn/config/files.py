@@ -42,7 +42,8 @@ class FileSource(ConfigSource):
         except UnicodeError:
             raise SettingsError(f"{path} is not UTF-8 text; save it as UTF-8") from None
         except yaml.YAMLError as error:
-            raise SettingsError(f"{path} is not YAML: {' '.join(str(error).split())}") from None
+            cause = "it has no-break spaces; " * ("\xa0" in text) + " ".join(str(error).split())
+            raise SettingsError(f"{path} is not YAML: {cause}") from None
         config: Any = OmegaConf.merge(_defaults(name), values)
         for key in SECTIONS * (name == "train"):
             OmegaConf.set_struct(config[key], False)  # Validation knows better what may be new.

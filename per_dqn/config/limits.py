@@ -8,7 +8,6 @@ from per_dqn.errors import SettingsError
 
 DEEPEST = 48
 MOST_VALUES = 10_000
-_Loader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 
 
 def check_yaml(text: str | bytes, name: object) -> list[Any]:
@@ -16,7 +15,7 @@ def check_yaml(text: str | bytes, name: object) -> list[Any]:
     anchors: dict[str | None, tuple[int, int]] = {}  # The size and height of each.
     path: list[tuple[str | None, int, int]] = []  # Anchor, values before, and deepest level within.
     scalars, values, repeated = [], 0, 0
-    for event in yaml.parse(text, _Loader):
+    for event in yaml.parse(text, yaml.SafeLoader):
         level = len(path)
         if isinstance(event, yaml.CollectionStartEvent):
             path.append((event.anchor, values, level))

@@ -69,7 +69,7 @@ def public(overrides: Sequence[str]) -> list[str]:
 
     def is_safe(line: str) -> bool:
         override = parse(line)
-        value = override.value()
+        value: Any = override.value()
         value = [getattr(v, "text", v) for v in value.list] if override.is_choice_sweep() else value
         return hidden(value, override.key_or_group) == value
 

@@ -48,7 +48,7 @@ class Section(pydantic.BaseModel):
 class Pluggable(Section, extra="allow", serialize_by_alias=True):
     """A section that names a class. Further keys go to that class, which must accept them."""
 
-    __pydantic_extra__: dict[str, JsonValue]
+    __pydantic_extra__: dict[str, JsonValue] = Field(init=False)
     target: Target = Field(alias="_target_")
 
 
@@ -165,7 +165,7 @@ class DQNSettings(AgentSettings):
 
 
 class TD3Settings(AgentSettings):
-    target: Target = Field("per_dqn.agents.TD3", alias="_target_")
+    target: Target = Field(default="per_dqn.agents.TD3", alias="_target_")
     name: str = "td3"
     kind: Literal["td3"] = "td3"
     critics: Count = _is(2, "critics, of which the lowest makes the target")
@@ -176,13 +176,16 @@ class TD3Settings(AgentSettings):
 
 
 class SACSettings(AgentSettings):
-    target: Target = Field("per_dqn.agents.SAC", alias="_target_")
+    target: Target = Field(default="per_dqn.agents.SAC", alias="_target_")
     name: str = "sac"
     kind: Literal["sac"] = "sac"
     critics: Count = 2
     # At 1, a short run prefers its entropy bonus to reaching a goal.
     temperature: Positive = _is(0.1, "the entropy temperature's first value; it is then learned")
     target_entropy: Real | None = _is(None, "null: minus the number of action dimensions")
+
+
+_Agent = DQNSettings | TD3Settings | SACSettings
 
 
 class NetworkSettings(Pluggable):
@@ -307,7 +310,7 @@ class Settings(Section, validate_default=True):
     device: str = _is("auto", "cpu, cuda, cuda:N or mps", pattern=_DEVICES)
     backend: Literal["auto", "torch", "fused"] = _is("auto", "torch, or fused (compiled for CPUs)")
     threads: Count | None = _is(None, "CPU threads; null: all cores for large networks, else 1")
-    agent: DQNSettings | TD3Settings | SACSettings = Field(DQNSettings(), discriminator="kind")
+    agent: Annotated[_Agent, Field(discriminator="kind")] = DQNSettings()
     network: NetworkSettings = NetworkSettings()
     recurrent: RecurrentSettings = RecurrentSettings()
     replay: ReplaySettings = ReplaySettings()

@@ -64,8 +64,8 @@ def requested(
     keywords, parent = paths | keywords, Path("runs").absolute()
     changes = {key: value for key, value in keywords.items() if key not in ("run_dir", "resume")}
     with probe.keeping():
-        paths = {key: keywords.get(key) for key in PATH_KEYS}
-        if not paths["resume"]:
+        paths = {key: keywords[key] for key in PATH_KEYS if keywords.get(key)}
+        if "resume" not in paths:
             settings, paths, for_hydra = compose(lines, keywords, location, probe)
         with trusted(paths.get("resume"), trust):
             if resume := paths.get("resume"):

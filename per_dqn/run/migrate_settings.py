@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 # What a run did before each key existed.
-_TOP = {"action_mask": False, "memory": False, "explore": "epsilon"}
+_TOP: dict[str, Any] = {"action_mask": False, "memory": False, "explore": "epsilon"}
 _SECTIONS: dict[str, dict[str, Any]] = {
     "agent": {"fitted": [], "bound_values": False},
     "network": {"layer_norm": False, "activation": "relu"},

@@ -69,6 +69,7 @@ def test_a_config_without_defaults_is_told_the_missing_line(cli, content, overri
         ("env_kwargs:\n  opens: 12:30", "line 3.*write '12:30'"),
         ("env_kwargs: {on: 1}", "write 'on'"),
         ("agent: rainbow", r"defaults: \[train, override agent: rainbow, _self_\]"),
+        ("steps:\xa05\nseed: 1", "no-break spaces"),
         ("agent: 5", "override agent"),
         ("eval: 3", "below eval"),
         ("env_kwargs: [1]", "env_kwargs"),

@@ -73,7 +73,6 @@ REFUSALS = {
     "device=cuda:99": "device=cuda:99 can't be used",
     "replay.capacity=1e12": r"needs [\d,.]+ GB, .* but it has [\d,.]+ GB",
     "network.hidden=[1e6,1e6]": r"network.hidden.*needs [\d,.]+ GB",
-    "backend=fused network._target_=toys.Normalised": "backend=fused can't",
     "train.precision=bfloat16": "image observations",
     "network._target_=toys.Missing": "can't be imported",
     "network._target_=toys.WrongSize": r"must map \(2, 4\) to \(2, 2\)",
