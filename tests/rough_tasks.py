@@ -54,7 +54,7 @@ class Risk(Toy):
         super().__init__()
 
     def sense(self):
-        return self.np_random.normal(size=2)
+        return [self.clock]
 
     def earn(self, action):
         unlucky = self.np_random.random() < 1 / 500
@@ -98,9 +98,9 @@ class Spread(gym.Env):
     observation_space = spaces.Box(-np.inf, np.inf, (54,))
 
     def __init__(self):
-        from mpe2 import simple_spread_v3
+        from mpe2 import simple_spread_v4
 
-        self._world = simple_spread_v3.parallel_env()
+        self._world = simple_spread_v4.parallel_env()
 
     def reset(self, *, seed=None, options=None):
         return np.concatenate([*self._world.reset(seed=seed)[0].values()]), {}

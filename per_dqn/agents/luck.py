@@ -70,8 +70,8 @@ class Luck(nn.Module):
     def learns(self) -> bool:
         return self.stage in (Stage.ON_TRIAL, Stage.ON)
 
-    def begin_trial(self) -> None:
-        self.stage = Stage.ON_TRIAL
+    def turn_on(self) -> None:
+        self.stage = Stage.ON
         for activation in self._activations:
             activation.smooth = True
 

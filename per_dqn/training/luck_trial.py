@@ -11,7 +11,9 @@ _FEWEST_ROWS = 400
 _FEATURES = 100
 _UNFORESEEN = 0.1  # The share of some sensor's changes that earns a trial.
 _SHORTEST_TRIAL, _LONGEST_TRIAL = 1000, 5000  # Updates.
-_WORTHWHILE = 1.5  # The factor by which the variance of TD errors must fall.
+# The factors by which the variance of TD errors must fall: for the trial to go on, and to succeed.
+_PROMISING, _WORTHWHILE = 1.1, 1.5
+_DENSE = 0.1  # The share of steps with an unusual reward. Rarer ones need long returns to spread.
 
 
 def review(luck: Luck, scaling: Scaling, sample: Batch, numeric: np.ndarray) -> None:
@@ -21,8 +23,8 @@ def review(luck: Luck, scaling: Scaling, sample: Batch, numeric: np.ndarray) -> 
     elif luck.stage == Stage.ON_TRIAL and luck.trial_updates >= _SHORTEST_TRIAL:
         with_luck, without = luck.errors.tolist()
         if with_luck > _WORTHWHILE * without:
-            luck.stage = Stage.ON
-        elif luck.trial_updates >= _LONGEST_TRIAL:
+            luck.turn_on()
+        elif with_luck <= _PROMISING * without or luck.trial_updates >= _LONGEST_TRIAL:
             luck.stage = Stage.OFF
     scaling.one_step.fill_(luck.learns)
 
@@ -56,7 +58,5 @@ def _look(luck: Luck, scaling: Scaling, sample: Batch, numeric: np.ndarray) -> N
     luck.unit.copy_(torch.where(sizes > 1e-3, sizes, 1.0))
     obs_rows, changes = (each.cpu().numpy().astype(float) for each in (obs, outcomes[:, :-1]))
     shares = unforeseen(obs_rows, sample.action[rows], changes[:, numeric])
-    if shares.max() > _UNFORESEEN:
-        luck.begin_trial()
-    else:
-        luck.stage = Stage.OFF
+    dense = (reward != reward.median()).float().mean() > _DENSE
+    luck.stage = Stage.ON_TRIAL if dense and shares.max() > _UNFORESEEN else Stage.OFF

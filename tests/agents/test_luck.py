@@ -35,10 +35,12 @@ class Market(gym.Env):
 gym.register("Market-v0", Market, max_episode_steps=20)
 
 
-def market(noise, overrides=""):
+def market(noise, overrides="", **settings):
     job = "env=Market-v0 steps=900 train.learning_starts=600 replay.capacity=1000 backend=torch"
     return train(
-        f"{job} train.every=10 agent.epsilon_end=1 {overrides}", env_kwargs={"noise": noise}
+        f"{job} train.every=10 agent.epsilon_end=1 {overrides}",
+        env_kwargs={"noise": noise},
+        **settings,
     )
 
 
@@ -46,6 +48,7 @@ def market(noise, overrides=""):
 def _with_a_short_trial(monkeypatch):
     monkeypatch.setattr(luck_trial, "_FEWEST_ROWS", 200)
     monkeypatch.setattr(luck_trial, "_SHORTEST_TRIAL", 10)
+    monkeypatch.setattr(luck_trial, "_WORTHWHILE", 0)
 
 
 def luck_of(next_obs, discount=0.5, span=1.0, noise=(1.0, 1.0)):
@@ -78,6 +81,13 @@ def test_an_end_a_long_return_and_a_foreseeable_sensor_have_no_luck():
     assert luck_of([1.0, 0.5], noise=(1, 0.001)) == 0
 
 
+def test_a_task_with_rare_rewards_keeps_its_long_returns():
+    def rare(env):
+        return gym.wrappers.TransformReward(env, lambda reward: float(reward > 3))
+
+    assert not per_dqn.load_policy(market(1, wrappers=[rare]), "last").scaling.one_step
+
+
 def test_the_quick_look_tells_noise_from_a_curved_law():
     rng = np.random.default_rng(0)
     obs, action = rng.normal(size=(800, 2)), rng.integers(3, size=800)
@@ -95,12 +105,14 @@ def test_only_a_noisy_task_pays_for_it(noise, overrides):
 
 
 @pytest.mark.parametrize(
-    ("errors", "updates", "stage"), [(2, 5, 1), (2, 50, 2), (1, 50, 1), (1, 1e4, 3)]
+    ("errors", "updates", "stage"),
+    [(2, 5, 1), (2, 2000, 2), (1.2, 2000, 1), (1.2, 1e4, 3), (1, 2000, 3)],
 )
-def test_the_trial_asks_for_a_clear_fall_in_the_errors(errors, updates, stage):
+def test_the_trial_asks_for_a_clear_fall_in_the_errors(errors, updates, stage, monkeypatch):
+    monkeypatch.undo()
     luck = Luck(Task(SPACE, gym.spaces.Discrete(2)), nn.Identity())
     scaling = per_dqn.networks.scaling.Scaling(np.ones(2, bool), True, True, 0.9, True)
-    luck.begin_trial()
+    luck.stage = Stage.ON_TRIAL
     luck.errors.copy_(torch.tensor([errors, 1]))
     luck.trial_updates.fill_(updates)
     luck_trial.review(luck, scaling, None, None)
@@ -109,7 +121,7 @@ def test_the_trial_asks_for_a_clear_fall_in_the_errors(errors, updates, stage):
 
 
 def test_a_run_resumes_exactly_and_lends_its_weights_to_one_without_luck():
-    whole, half = market(1), market(1, "steps=700 train.horizon=900")
+    whole, half = market(1), market(1, "steps=870 train.horizon=900")
     per_dqn.train(resume=half, steps=900, quiet=True)
     assert final_state(half.run_dir) == final_state(whole.run_dir)
     heir = market(1, f"init_from={whole.run_dir} agent.n_step=3 steps=20 train.learning_starts=10")
