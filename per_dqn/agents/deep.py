@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 import torch
@@ -26,6 +27,7 @@ _FADING = 0.98  # Of a novelty, for each step that it lies away.
 _WORTH = 200.0  # Of an untried action, in learned units: twice what the rewards' spread allows.
 _NOTABLE = 0.05  # Below this promise, a return may skip a state.
 _POWER = 2
+_LOOP, _BREAKING_OUT = 8, 0.5  # The most steps in a loop, and epsilon within one.
 
 
 class DeepDQN(DQN):
@@ -103,6 +105,7 @@ class Seeking(EpsilonGreedy):
         super().__init__(self._most_promising, actions, epsilon, None, num_envs, seed, True)
         self._learner = learner
         self._promise = 0.0
+        self._recent = np.full((num_envs, _LOOP), -1)  # Checksums of observations and actions.
 
     def act(self, observations: Sequence[np.ndarray], step: int, masks: Masks = None) -> list[Any]:
         rows = np.array(observations)
@@ -110,21 +113,35 @@ class Seeking(EpsilonGreedy):
         self._learner.counts.add(rows, np.array(actions))
         return actions
 
+    def episode_ended(self, env_index: int) -> None:
+        super().episode_ended(env_index)
+        self._recent[env_index] = -1
+
     def metrics(self, step: int) -> dict[str, float]:
         return super().metrics(step) | {"train/promise": self._promise}
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"counts": self._learner.counts.state_dict()}
+        return super().state_dict() | {"counts": self._learner.counts.state_dict(), "recent": self._recent}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._learner.counts.load_state_dict(state["counts"])
+        self._recent[:] = state["recent"]
 
     def _most_promising(self, rows: np.ndarray, masks: Masks) -> list[Any]:
         values, promises = self._learner.values(rows), self._learner.promises(rows)
         actions = best_of(values + _WORTH * promises, masks)
         for index, greedy in enumerate(best_of(values, masks)):
+            if self._loops(index, rows[index], actions[index]):
+                legal = range(values.shape[1]) if masks is None else masks[index].nonzero()[0]
+                actions[index] = int(legal[int(self._rng.random() * len(legal))])
             self._promise = promises.item(index, actions[index])
             if actions[index] != greedy or self._promise > _NOTABLE:
                 self._strayed.append(index)
         return actions
+
+    def _loops(self, index: int, obs: np.ndarray, action: int) -> bool:
+        recent, checksum = self._recent[index], crc32(obs, action)
+        repeats = checksum in recent.tolist()
+        recent[1:], recent[0] = recent[:-1], checksum
+        return repeats and self._rng.random() < _BREAKING_OUT
