@@ -68,7 +68,8 @@ class Fact:
         self.value = read()
 
     def holds(self) -> bool:
-        return _same(self.read(), self.value)
+        now = self.read()
+        return now == self.value if type(now) is bytes else _same(now, self.value)
 
 
 def entry(label: str, space: dict[Any, Any], key: Any, owner: Any) -> Fact:
@@ -197,7 +198,7 @@ def _same(now: Any, before: Any) -> bool:
         return now is before
     if type(now) is tuple:
         return len(now) == len(before) and all(map(_same, now, before))
-    return type(now) in (int, float, str, bytes) and now == before
+    return type(now) in (int, float, str) and now == before
 
 
 def _write(space: dict[Any, Any], owner: Any, key: Any, value: Any) -> None:

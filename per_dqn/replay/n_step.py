@@ -1,6 +1,9 @@
 """The last stage: it turns one environment's steps into n-step transitions."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from itertools import accumulate
+from operator import itemgetter, mul
 from typing import Any
 
 import numpy as np
@@ -10,6 +13,7 @@ from per_dqn.replay.stages import Stage
 
 Step = tuple[np.ndarray, Any, float]  # An observation, its action and its reward.
 Sink = Callable[..., object]  # Called as the buffer's `add` is.
+_REWARD = itemgetter(2)
 _PLAIN = float, int, bool, tuple
 
 
@@ -56,9 +60,10 @@ class NStepWindow(Stage):
         terminal: bool,
     ) -> None:
         """Make one transition, from the first of these steps to `next_obs`."""
-        gamma, total, combined = self.gamma, 0.0, {}
-        for step in reversed(steps):
-            total = step[2] + gamma * total
+        gamma, combined = self.gamma, {}
+        (obs, action, total), discounts = steps[0], _powers(gamma, len(steps))
+        if len(steps) > 1:
+            total = sum(map(mul, discounts, map(_REWARD, steps)))
         for name, over, dtype in self._fields:
             value = over(extras[name], gamma)
             if type(value) is not self._plain.get(name):
@@ -66,9 +71,7 @@ class NStepWindow(Stage):
                     self._plain[name] = type(value)
                 value = np.asarray(value, dtype)
             combined[name] = value
-        obs, action, _ = steps[0]
-        discount = 0.0 if terminal else gamma ** len(steps)
-        self._sink(obs, action, total, next_obs, discount, **combined)
+        self._sink(obs, action, total, next_obs, 0.0 if terminal else discounts[-1], **combined)
 
     def state_dict(self) -> dict[str, Any]:
         extras = {name: np.array(values) for name, values in self._extras.items()}
@@ -90,3 +93,8 @@ class NStepWindow(Stage):
         del self._steps[0]
         for values in self._extras.values():
             del values[0]
+
+
+@lru_cache(256)
+def _powers(gamma: float, last: int) -> list[float]:
+    return list(accumulate([gamma] * last, mul, initial=1.0))
