@@ -100,7 +100,7 @@ def _parsed(text: str, path: Path, group: str) -> dict[str, Any]:
 def _defaults(name: str) -> dict[str, Any]:
     """What the typed settings give a config, beneath its own lines."""
     if name == "train":
-        values = settings.Settings().as_dict() | {"agent": {}, "network": {}}
+        values: dict[str, Any] = settings.Settings().as_dict() | {"agent": {}, "network": {}}
         values["train"]["learning_starts"] = f"${{suggested:{values['train']['learning_starts']}}}"
         return values
     for agent in settings.DQNSettings(), settings.TD3Settings(), settings.SACSettings():
