@@ -72,6 +72,8 @@ def breakdown() -> str:
 
 def run_python(*arguments: str, **variables: str) -> tuple[float, float, bytes]:
     """Seconds, peak megabytes and output of a process on one core."""
+    if sys.platform == "win32":
+        raise SettingsError("this benchmark needs Linux or macOS")
     path = os.pathsep.join(map(str, (SCRIPTS, SCRIPTS.parent)))
     env = os.environ | ONE_THREAD | {"PYTHONPATH": path} | variables
     with tempfile.TemporaryDirectory() as folder:

@@ -47,9 +47,9 @@ class Adam:
         divisor = self._clipping(gradients)
         self.count.add_(1)
         if self.count.device.type in _ONE_CALL_ON and not isinstance(lr, Tensor):
-            constants = {"beta1": BETA1, "beta2": BETA2, "eps": self.eps, "weight_decay": 0.0}
-            options: dict[str, Any] = {"amsgrad": False, "maximize": False, "grad_scale": divisor}
-            state = means, squares, [], [self.count] * len(used)
+            constants: Any = {"beta1": BETA1, "beta2": BETA2, "eps": self.eps, "weight_decay": 0.0}
+            options: Any = {"amsgrad": False, "maximize": False, "grad_scale": divisor}
+            state: Any = means, squares, [], [self.count] * len(used)
             return torch._fused_adam_(weights, gradients, *state, lr=lr, **constants, **options)
 
         first, second = (-(self.count * math.log(beta)).expm1() for beta in (BETA1, BETA2))
@@ -74,7 +74,7 @@ class Adam:
             for moment, stored in zip(getattr(self, name), state[name], strict=True):
                 moment.copy_(torch.as_tensor(stored, device="cpu"))
 
-    def _clipping(self, gradients: Sequence[Tensor]) -> Tensor | None:
+    def _clipping(self, gradients: tuple[Tensor, ...]) -> Tensor | None:
         """What the gradients are divided by."""
         if self.max_norm is None:
             return None

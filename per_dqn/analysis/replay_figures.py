@@ -67,7 +67,7 @@ def in_space(draws: Draws) -> Figure | None:
     figure = new_figure(_WIDTH, 4.2 if len(names) > 1 else 2.8)
     curves: Any = figure
     if len(names) > 1:
-        left, curves = figure.subfigures(1, 2)
+        left, curves = figure.subfigures(1, 2, squeeze=False)[0]
         _plot_map(left.subplots(), draws, *names[:2])
     shape = (2, 2) if len(names) == 4 else (len(names), 1)
     panels = curves.subplots(*shape, squeeze=False, sharey=True)
@@ -133,7 +133,7 @@ def _plot_map(axes: Axes, draws: Draws, across: str, up: str) -> None:
     places = [draws.table[name].to_numpy(float) for name in (across, up)]
     edges = [_cell_edges(values) for values in places]
     actual, uniform = (
-        np.histogram2d(*places, edges, weights=each)[0] for each in (draws.actual, draws.uniform)
+        np.histogramdd(places, edges, weights=each)[0] for each in (draws.actual, draws.uniform)
     )
     ratio = np.divide(actual, uniform, np.full_like(actual, np.nan), where=uniform > 0)
     colors = LogNorm(1 / 4, 4, clip=True)

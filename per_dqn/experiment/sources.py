@@ -94,11 +94,11 @@ def _own_root(top: str) -> Path | None:
         spec = None if top in ("per_dqn", "__main__") else importlib.util.find_spec(top)
     except ValueError:  # No name, or a module that was made at run time.
         return None
-    places = [*(spec.submodule_search_locations or [spec.origin])] if spec else []
-    if not places or not os.path.isabs(places[0] or ""):
+    places = list(spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+    if not places or not os.path.isabs(places[0]):
         return None
-    place = Path(str(places[0]))
-    return None if any(map(place.is_relative_to, _INSTALLED)) else place.parent
+    place = Path(places[0])
+    return None if any(place.is_relative_to(each) for each in _INSTALLED) else place.parent
 
 
 def _imports(tree: ast.AST, package: list[str]) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """A kernel's expressions as instructions, at one position of its loops."""
 
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from per_dqn.fused.arithmetic import Arithmetic
 from per_dqn.fused.assembly import TYPES, Vector, constant
@@ -120,7 +120,7 @@ class Expressions(Arithmetic):
     def _lane_addresses(self, leaf: Expr, at: Position, known: Values) -> Iterator[str]:
         computed = [self.value(arg, at, known) for arg in leaf.args]
         for lane in range(at.lanes):
-            further = lane * leaf.strides[at.axis], *(self.lane(x, lane) for x in computed)
+            further: Any = lane * leaf.strides[at.axis], *(self.lane(x, lane) for x in computed)
             yield f"{_cell(leaf.attr)}* {self._address(leaf, at, *further)}"
 
 

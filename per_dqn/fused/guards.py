@@ -184,7 +184,7 @@ def _version(address: int) -> int:
 
 @cache
 def _has_versions() -> bool:
-    """Whether every write to a dict shows in its version (PEP 509), as it does up to Python 3.13."""
+    """Whether every write to a dict shows in its version (PEP 509), as up to Python 3.13."""
     owner: Any = type("Owner", (), {})()
     space, versions = vars(owner), set()
     for number in range(100):  # Long enough for the interpreter to take its shortcuts.

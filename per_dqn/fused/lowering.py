@@ -25,6 +25,7 @@ class _Lowering:
         self.schedule = Schedule()
         self._values: dict[Node, Expr] = {}  # Of the nodes that are still needed.
         self._uses = Counter(arg for node in nodes for arg in set(node.args))
+        self._all_uses = self._uses.copy()
         self._wishes = _wishes(nodes)
 
     def add(self, node: Node) -> None:
@@ -109,7 +110,7 @@ class _Lowering:
     def _put(self, node: Node) -> Expr:
         base, values, *indices = node.args
         whole = self._values[base]
-        if base.op != "put" or self._uses[base] > 1:  # Otherwise nothing else sees that memory.
+        if base.op != "put" or self._all_uses[base] > 1:  # Otherwise nothing else sees that memory.
             whole = self.schedule.compute(node.shape, whole)
         place, value = self._indexed(whole, node.shape, indices), self._plain(values)
         if node.attr:

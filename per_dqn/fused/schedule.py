@@ -7,7 +7,7 @@ memory: then every product runs along the batch, whatever the layers' widths.
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from per_dqn.fused.graph import FLOAT, Shape
 from per_dqn.fused.kernels import Buffer, Expr, Kernel, follows
@@ -57,11 +57,10 @@ class Schedule:
             place = allocate(shape, value.dtype, nest.layout(plan), padded=len(plan.lanes) < 2)
             place.attr.sparse = _is_sparse(value)
             nest = _Nest(shape, value, place, wish)
-        kernel = Kernel(plan.style, nest.shape, nest.reduced, ((nest.place, nest.value),))
+        value = nest.value
         for old, order in nest.copies(plan):
-            new = self._rearranged(nest.shape, old, order)
-            kernel = kernel._replace(stores=((nest.place, kernel.stores[0][1].swapped(old, new)),))
-        self.kernels.append(nest.arrange(kernel, plan))
+            value = value.swapped(old, self._rearranged(nest.shape, old, order))
+        self.kernels.append(nest.kernel(value, plan))
         return place
 
     def best_order(self, shape: Shape, value: Expr) -> list[int]:
@@ -97,44 +96,43 @@ class _Nest:
         self.kept = [axis for axis, size in enumerate(shape) if size > 1]
         self.summed = [len(shape) + axis for axis, size in enumerate(extent) if size > 1]
         self.outputs, self.points = math.prod(shape), math.prod(self.shape)
-        self.wish = wish if wish in self.kept else next(iter(self.kept), None)
+        self.wish = [wish] if wish in self.kept else self.kept[:1]
 
         def widen(leaf: Expr) -> Expr:
             return leaf._replace(strides=(leaf.strides + (0,) * len(extent))[: len(self.shape)])
 
-        self.value, self.place = value.with_leaves(widen), place and place.with_leaves(widen)
+        self.value = value.with_leaves(widen)
+        self.place: Any = place and place.with_leaves(widen)  # None while it is still to be chosen.
         self.reduction = self.value.reduction()
-        self.leaves = list(dict.fromkeys(self.value.leaves() + [self.place] * bool(place)))
-        self.operands = [
-            leaf
-            for leaf in self.leaves
-            if leaf.op == "load" and not leaf.args and leaf != self.place
-        ]
+        self.leaves: list[Expr] = [*dict.fromkeys(self.value.leaves() + [self.place] * bool(place))]
+        loads = (leaf for leaf in self.leaves if leaf.op == "load" and not leaf.args)
+        self.operands = [leaf for leaf in loads if leaf != self.place]
 
     def best_plan(self) -> _Plan:
         plans = [*self._loop_plans(), *self._product_plans()]
         return min(plans, key=lambda plan: plan.cycles, default=_Plan(0, "loop", []))
 
     def layout(self, plan: _Plan) -> list[int]:
-        last = plan.lanes if plan.style != "dot" else [self.wish] * bool(self.kept)
+        last = plan.lanes if plan.style != "dot" else self.wish
         outer = [axis for axis in self.kept if axis not in last]
         # An operand of the same size sets the order of the rest, so that reshapes stay free.
-        for leaf in [] if self.reduction else self.operands[::-1]:
-            if self._elements(leaf) == self.outputs:
-                outer.sort(key=lambda axis, leaf=leaf: -abs(leaf.strides[axis]))
+        whole = [leaf for leaf in self.operands if self._elements(leaf) == self.outputs]
+        if whole and not self.reduction:
+            outer.sort(key=lambda axis: -abs(whole[0].strides[axis]))
         return outer + last
 
     def copies(self, plan: _Plan) -> Iterator[tuple[Expr, list[int]]]:
         """The operands that are rearranged first, each with its new order."""
-        lane = plan.lanes[-1] if plan.lanes else None
         for leaf in self.operands if plan.lanes else ():
-            last = self.summed[0] if plan.style == "sparse" and leaf == plan.factors[0] else lane
+            is_searched = plan.style == "sparse" and leaf == plan.factors[0]
+            last = self.summed[0] if is_searched else plan.lanes[-1]
             if self._needs_copy(leaf, last, plan):
                 others = [axis for axis in self.kept + self._summed_order(plan) if axis != last]
                 yield leaf, [*others, last]
 
-    def arrange(self, kernel: Kernel, plan: _Plan) -> Kernel:
-        """Put the loops in the order that the style expects."""
+    def kernel(self, value: Expr, plan: _Plan) -> Kernel:
+        """With its loops in the order that the style expects."""
+        kernel = Kernel(plan.style, self.shape, self.reduced, ((self.place, value),))
         style, rows, lanes = plan.style, plan.rows, plan.lanes
         if style == "loop" and (written := self._transposes_to(lanes)):
             style, rows = "transpose", written
@@ -205,7 +203,7 @@ class _Nest:
 
     def _writing(self, lanes: Run) -> float:
         if not self.place:
-            return 0 if self.wish in lanes else self.outputs * _TRANSPOSING * 0.9
+            return 0 if set(self.wish) <= set(lanes) else self.outputs * _TRANSPOSING * 0.9
         if self.place.strides[lanes[-1]] == 1:
             return 0
         return self.outputs * (

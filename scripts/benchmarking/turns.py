@@ -11,6 +11,7 @@ import os
 import pkgutil
 import platform
 import statistics
+import sys
 import tempfile
 import threading
 import time
@@ -70,7 +71,7 @@ def race(contestants: Mapping[str, Contestant], turns: int) -> dict[str, Timing]
 
 def pin() -> None:
     """Keep this process, and what it starts, to one core."""
-    if hasattr(os, "sched_setaffinity"):
+    if sys.platform == "linux":
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
 

@@ -21,6 +21,13 @@ def written_in_part(x, y):
     return z * before
 
 
+def scattered_twice(x, y):
+    index = (y.detach() > 0).long()
+    once = x.scatter_add(1, index, y)
+    doubled = 2 * once
+    return once.scatter_add(1, index, x) + doubled
+
+
 def places(x):
     return x.detach().argmax(1)
 
@@ -81,6 +88,7 @@ OF_TWO = {
     "constants": lambda x, y: (
         x * torch.linspace(0, 1, 7) + torch.tensor([[2.0]]) + torch.eye(7)[3] * y
     ),
+    "a scatter of a scatter": scattered_twice,
     "writes": written_in_part,
 }
 
