@@ -55,7 +55,7 @@ def _build(
         if begins and settings.init_from:
             warm_start.take_over(built.trainer, console.warn)
         if begins and settings.demos:
-            imitation.learn_from_demonstrations(built.trainer, built.factory, console=console)
+            imitation.learn_from_demonstrations(built.trainer, built.factory, console)
         _introduce(built, console)
         yield built
 

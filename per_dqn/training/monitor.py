@@ -71,13 +71,11 @@ class Monitor:
             self._recorder.progress(step)
         if step == self._settings.log.every:  # A user's state may show its types only once filled.
             check_storable(self._trainer.collector.state_dict())
-        unsaved = step > self._checkpointer.saved_step
-        if self._recorder.is_last(step) or (
-            unsaved and is_due(step, self._settings.checkpoint_every)
-        ):
+        last, unsaved = self._recorder.is_last(step), step > self._checkpointer.saved_step
+        if last or (unsaved and is_due(step, self._settings.checkpoint_every)):
             self._save()
         self._plan(step)
-        return self._recorder.is_last(step)
+        return last
 
     def _record(self, step: int) -> None:
         before, self._clock = self._clock, time.perf_counter()
