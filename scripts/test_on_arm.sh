@@ -25,5 +25,5 @@ fi
 
 # Numba would read the host's /proc/cpuinfo.
 export NUMBA_CPU_NAME=neoverse-n1 NUMBA_CPU_FEATURES=+neon NUMBA_CACHE_DIR="$folder/kernels"
-[ $# -gt 0 ] || set -- tests/fused/test_algebra.py tests/fused/test_parity.py -k "not other_processors"
+[ $# -gt 0 ] || set -- tests/fused -k "not other_processors"
 exec "$folder/bin/emulated" -m pytest -p no:cacheprovider "$@"
