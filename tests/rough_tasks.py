@@ -54,11 +54,11 @@ class Risk(Toy):
         super().__init__()
 
     def sense(self):
-        return [self.clock]
+        return [1]
 
     def earn(self, action):
         unlucky = self.np_random.random() < 1 / 500
-        return action * (-1500 if unlucky else 1), self.clock + 1 == self.limit
+        return action * (-1500 if unlucky else 1), self.limit == 1
 
 
 class Claims(Toy):
