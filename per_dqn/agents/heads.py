@@ -66,7 +66,8 @@ class Categorical(Head):
     def __init__(self, settings: DQNSettings) -> None:
         super().__init__(settings)
         self.size, self._range = settings.atoms, settings.support
-        support = torch.linspace(*settings.support, settings.atoms)
+        low, high = settings.support
+        support = torch.linspace(low, high, settings.atoms)
         self.register_buffer("support", support, persistent=False)
 
     def forward(self, outputs: Tensor) -> Tensor:

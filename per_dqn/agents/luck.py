@@ -23,7 +23,7 @@ from per_dqn.networks.layers import ReLUOrSiLU
 Values = Callable[[Tensor], Tensor]  # From observations to [batch, actions].
 
 _MOST_COLUMNS = 200
-_NOISY = 0.03  # A sensor is noisy if this share of the variance of its changes can't be foreseen.
+NOISY = 0.03  # A sensor is noisy if this share of the variance of its changes can't be foreseen.
 _ERROR_RATE, _NOISE_RATE = 0.005, 0.01  # Of running means.
 
 
@@ -35,6 +35,7 @@ class Luck(nn.Module):
     """Only one-step transitions that go on have a surprise. The calibrator sets the `stage`."""
 
     unit: Tensor  # The usual size of each sensor's change, and of a reward.
+    modelled: Tensor  # 0 for each sensor that follows a plain law, and 1 for the others.
     noise: Tensor  # The mean square of each sensor's surprise, in that unit.
     errors: Tensor  # The mean square of TD errors, with their luck and without.
     trial_updates: Tensor
@@ -48,6 +49,7 @@ class Luck(nn.Module):
         self.stage, self._masked = Stage.UNTESTED, task.masked
         self.register_buffer("actions", torch.arange(actions), persistent=False)
         self.register_buffer("unit", torch.ones(sensors + 1))
+        self.register_buffer("modelled", torch.ones(sensors))
         self.register_buffer("noise", torch.ones(sensors))
         self.register_buffer("errors", torch.zeros(2))
         self.register_buffer("trial_updates", torch.zeros(()))
@@ -78,17 +80,18 @@ class Luck(nn.Module):
     def forward(self, batch: Tensors, values: Values) -> tuple[Tensor, Tensor]:
         """Each transition's luck, in the units of its reward, and the model's loss."""
         applies = (batch.span == 1) * (batch.discount > 0).float()
-        taken = 2.0 * (batch.action.unsqueeze(1) == self.actions)
+        taken = self.actions.eq(batch.action.unsqueeze(1)) * 2.0
         outputs = self.model(torch.cat([batch.obs, taken], 1))
         means, reward_slopes = outputs.split([len(self.unit), len(self.noise)], 1)
-        outcomes = torch.cat([batch.next_obs - batch.obs, batch.reward.unsqueeze(1)], 1)
+        changes = (batch.next_obs - batch.obs) * self.modelled
+        outcomes = torch.cat([changes, batch.reward.unsqueeze(1)], 1)
         misses = (outcomes / self.unit - means) * applies.unsqueeze(1)
 
         with torch.no_grad():
             surprises, reward_surprise = misses[:, :-1], misses[:, -1]
             self.noise.lerp_(surprises.square().sum(0) / applies.sum().clamp(min=1), _NOISE_RATE)
             # What is left of a sensor that can be foreseen is the model's error, and no luck.
-            surprises = surprises * (self.noise > _NOISY)
+            surprises = surprises * self.modelled * (self.noise > NOISY)
             jumps = surprises * self.unit[:-1]
         reward_luck = (reward_slopes * surprises).sum(1)
         squares = misses.square().sum(1) + (reward_surprise - reward_luck).square()
@@ -108,7 +111,7 @@ class Luck(nn.Module):
         self.trial_updates.add_(1)
 
     def get_extra_state(self) -> Tensor:
-        return torch.tensor(int(self.stage))
+        return torch.tensor(int(self.stage), device="cpu")
 
     def set_extra_state(self, state: Tensor) -> None:
         self.stage = Stage(int(state))

@@ -22,7 +22,7 @@ class ToFloat(nn.Module):
 
 
 class ReLUOrSiLU(nn.Module):
-    """ReLU is the quicker. Taking luck out of targets needs smooth slopes, and turns on `smooth`."""
+    """ReLU is the quicker. Taking luck out of targets needs smooth slopes, and sets `smooth`."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -32,7 +32,7 @@ class ReLUOrSiLU(nn.Module):
         return functional.silu(x) if self.smooth else functional.relu(x)
 
     def get_extra_state(self) -> Tensor:
-        return torch.tensor(self.smooth)
+        return torch.tensor(self.smooth, device="cpu")
 
     def set_extra_state(self, state: Tensor) -> None:
         self.smooth = bool(state)

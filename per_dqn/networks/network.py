@@ -1,6 +1,6 @@
 """The built-in network: an MLP for vectors, with convolutions in front for images."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 
@@ -12,7 +12,11 @@ from per_dqn.networks.layers import Dueling, NoisyLinear, ReLUOrSiLU
 
 Convolutions = Sequence[Sequence[int]]  # channels, kernel, stride
 
-_ACTIVATIONS = {"relu": partial(nn.ReLU, inplace=True), "silu": nn.SiLU, "auto": ReLUOrSiLU}
+_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "relu": partial(nn.ReLU, inplace=True),
+    "silu": nn.SiLU,
+    "auto": ReLUOrSiLU,
+}
 _NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 
 

@@ -198,4 +198,4 @@ def _sample(replay: PrioritizedReplayBuffer) -> Batch:
 
 
 def _assign(buffer: Tensor, values: Any) -> None:
-    buffer.copy_(torch.as_tensor(np.asarray(values, float), dtype=torch.float32))
+    buffer.copy_(torch.as_tensor(np.asarray(values, float), dtype=torch.float32, device="cpu"))

@@ -1,7 +1,7 @@
 """Storage, inventory and queues, where luck moves a return far more than any one action does."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -24,8 +24,8 @@ class HomeBattery(Tabulated):
     """Charge or discharge 10 kWh, at up to 2 kW, for a week. The market and the clouds wander."""
 
     actions, limit, period, closes = 9, 168, 24, True
-    sizes: Any = (21, 7, 4)
-    first: Any = (0, 3, 1)
+    sizes: ClassVar[tuple[int, ...]] = 21, 7, 4
+    first: ClassVar[tuple[int, ...]] = 0, 3, 1
     shocks = (0.25, 0.5, 0.25), (0.15, 0.7, 0.15)
 
     @classmethod

@@ -77,7 +77,7 @@ def table(task: type[Tabulated]) -> Table:
         rewards[phase], after = task.move(phase, [*states[..., None, None]], actions, [*shocks])
         whole = [np.rint(variable).astype(int) for variable in after]
         successors[phase] = np.ravel_multi_index(whole, task.sizes, mode="clip")
-    return Table(rewards, successors, math.prod(np.ix_(*task.shocks)).ravel(), states)
+    return Table(rewards, successors, np.ravel(math.prod(np.ix_(*task.shocks))), states)
 
 
 @functools.cache
@@ -110,7 +110,8 @@ def observations(task: type[Tabulated], clock: int, numbers: np.ndarray) -> np.n
 def expected_return(task: type[Tabulated], plan: Plan) -> float:
     """Follows the probability of every state through the episode."""
     rewards, successors, probabilities, states = table(task)
-    mass, total = np.zeros(states.shape[1]), 0.0
+    mass: np.ndarray = np.zeros(states.shape[1])
+    total = 0.0
     mass[np.ravel_multi_index(task.first, task.sizes)] = 1
     for clock in range(task.limit):
         reached = np.flatnonzero(mass > _NEGLIGIBLE)

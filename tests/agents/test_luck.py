@@ -83,18 +83,21 @@ def test_an_end_a_long_return_and_a_foreseeable_sensor_have_no_luck():
 
 def test_a_task_with_rare_rewards_keeps_its_long_returns():
     def rare(env):
-        return gym.wrappers.TransformReward(env, lambda reward: float(reward > 3))
+        return gym.wrappers.TransformReward(env, lambda reward: float(reward > 5))
 
     assert not per_dqn.load_policy(market(1, wrappers=[rare]), "last").scaling.one_step
 
 
-def test_the_quick_look_tells_noise_from_a_curved_law():
+def test_the_quick_look_tells_noise_from_a_curved_law_and_from_a_sharp_one():
     rng = np.random.default_rng(0)
-    obs, action = rng.normal(size=(800, 2)), rng.integers(3, size=800)
-    law = np.sin(obs[:, 0]) + 0.3 * obs[:, 1] * action
+    obs, action = rng.normal(size=(800, 4)), rng.integers(3, size=800)
+    hour = np.arange(800) % 24
+    obs[:, 3] = hour / 7
+    law = np.sin(obs[:, 1]) + 0.3 * obs[:, 0] * action
     noisy = law + law.std() * rng.normal(size=800)
-    shares = luck_trial.unforeseen(obs, action, np.stack([law, noisy, 0 * law], 1))
-    assert shares == pytest.approx([0, 0.55, 0], abs=0.08)
+    changes = np.stack([law, noisy, 0 * law, ((hour + 1) % 24 - hour) / 7], 1)
+    shares = luck_trial.unforeseen(obs, action, changes)
+    assert shares == pytest.approx([0, 0.55, 0, 0], abs=0.08)
 
 
 @pytest.mark.parametrize(("noise", "overrides"), [(1, ""), (0, ""), (1, "agent.remove_luck=false")])
