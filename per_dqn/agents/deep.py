@@ -1,5 +1,6 @@
 """`explore=deep`: go to where an action has seldom been tried, however far away that is."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 from zlib import crc32
@@ -7,26 +8,27 @@ from zlib import crc32
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from per_dqn.agents import architecture, losses
 from per_dqn.agents.dqn import DQN
 from per_dqn.agents.exploration import EpsilonGreedy, Explorer, Masks
+from per_dqn.agents.haste import Haste
 from per_dqn.agents.learner import Objective
 from per_dqn.agents.memory import best_of
 from per_dqn.agents.recurrent import RecurrentDQN
 from per_dqn.agents.schedules import Linear
 from per_dqn.agents.transfer import Tensors
 from per_dqn.config import Settings
+from per_dqn.config.settings import SUPPORT
 from per_dqn.envs.task import Task
 from per_dqn.replay import Batch
 from per_dqn.replay.counts import Counts
 
 _HIDDEN = (64, 64)
 _FADING = 0.98  # Of a novelty, for each step that it lies away.
-_WORTH = 200.0  # Of an untried action, in learned units: twice what the rewards' spread allows.
-_NOTABLE = 0.05  # Below this promise, a return may skip a state.
-_POWER = 2
+_WORTH = 2 * SUPPORT  # Of an untried action, in learned units: twice that of any one reward.
+_NOTABLE = 0.05  # Below this promise, an n-step return may skip a state.
+_LONGEST_TURN = 1000  # Steps of seeking, or of greedy play, in an episode that goes on and on.
 _LOOP, _BREAKING_OUT = 8, 0.5  # The most steps in a loop, and epsilon within one.
 
 
@@ -41,11 +43,16 @@ class DeepDQN(DQN):
 
     def __init__(self, settings: Settings, task: Task, device: torch.device | str = "cpu") -> None:
         super().__init__(settings, task, device)
-        actions, plain = task.actions.size, {"hidden": _HIDDEN, "dueling": False}
-        guide = architecture.reader(settings, task.observations, actions, **plain)
-        self.guide = self.add_network("guide", guide)  # The logit of the next state's promise.
-        self.counts = Counts(int(np.prod(task.observations.shape)), actions)
-        self._next_novelty = torch.ones(self.settings.batch_size, actions, device=device)
+        agent, actions = self.settings, task.actions.size
+        guide = architecture.reader(
+            settings, task.observations, actions, hidden=_HIDDEN, dueling=False
+        )
+        self.guide = self.add_network("guide", guide)  # The logit of what lies past the action.
+        self.counts = Counts(math.prod(task.observations.shape), actions)
+        may_hasten = "gamma" in agent.fitted and settings.scales_values
+        self.haste = Haste(may_hasten, settings.num_envs)
+        self._next_novelty = torch.ones(agent.batch_size, actions, device=device)
+        self._steeper = torch.ones((), device=device)  # What each step's discount is multiplied by.
 
     def objectives(self) -> list[Objective]:
         first, *others = super().objectives()
@@ -63,11 +70,21 @@ class DeepDQN(DQN):
         errors = errors + _WORTH * (wanted - logits.detach().sigmoid()).abs()
         return errors, loss + losses.weighted_mean(cross_entropy, batch.weights), values
 
+    def prepare(self, raw: Tensors) -> Tensors:
+        """Under haste only an episode's last step has a reward, so stored ones convert."""
+        steeper = self._steeper ** (raw.extras.get("span", 1) - 1)
+        hastened = {
+            "reward": raw.reward * steeper,
+            "discount": raw.discount * steeper * self._steeper,
+        }
+        return super().prepare(raw._replace(**hastened))
+
     def update(self, batch: Batch, lr: float) -> np.ndarray:
         self._next_novelty.copy_(torch.from_numpy(self._novelty(batch.next_obs)))
+        self._steeper.fill_(min(self.haste.gamma / self.settings.gamma, 1))
         return super().update(batch, lr)
 
-    def values(self, observations: Sequence[np.ndarray]) -> np.ndarray:
+    def values(self, observations: Any) -> np.ndarray:
         return np.array(self.runner.each(self._values, observations))
 
     def promises(self, observations: np.ndarray) -> np.ndarray:
@@ -88,7 +105,7 @@ class DeepDQN(DQN):
         return self.guide(self.inputs(obs)).sigmoid()
 
     def _novelty(self, observations: np.ndarray) -> np.ndarray:
-        return (1 + self.counts.of(observations)) ** -_POWER
+        return 1 / np.square(1 + self.counts.of(observations))
 
 
 class RecurrentDeepDQN(RecurrentDQN, DeepDQN):
@@ -96,52 +113,67 @@ class RecurrentDeepDQN(RecurrentDQN, DeepDQN):
 
 
 class Seeking(EpsilonGreedy):
-    """Takes the action whose value and promise together are the greatest, and counts it."""
+    """Takes the action whose value and promise together are the greatest, and counts it.
+
+    Once rewards are known, every other episode is greedy, so that Q is tried where it will be used.
+    Either rule can repeat a few steps until the time is up, so in a loop it also acts at random.
+    """
 
     def __init__(
         self, learner: DeepDQN, epsilon: Callable[[int], float], num_envs: int, seed: Any
     ) -> None:
         actions = learner.task.actions.size
         super().__init__(self._most_promising, actions, epsilon, None, num_envs, seed, True)
-        self._learner = learner
-        self._promise = 0.0
-        self._recent = np.full((num_envs, _LOOP), -1)  # Checksums of observations and actions.
+        self._learner, self._counts, self._haste = learner, learner.counts, learner.haste
+        self._recent: list[list[int]] = [[] for _ in range(num_envs)]  # Checksums of steps.
+        self._clocks = np.zeros(num_envs, np.int64)  # Even turns seek. An ending skips to the next.
 
     def act(self, observations: Sequence[np.ndarray], step: int, masks: Masks = None) -> list[Any]:
-        rows = np.array(observations)
-        actions = super().act(rows, step, masks)  # type: ignore[arg-type]
-        self._learner.counts.add(rows, np.array(actions))
+        rows: Any = np.array(observations)
+        actions = super().act(rows, step, masks)
+        self._counts.add(rows, np.array(actions))
         return actions
+
+    def note(self, env_index: int, reward: float) -> dict[str, Any]:
+        self._haste.note(env_index, reward)
+        self._clocks[env_index] += 1
+        return {}
 
     def episode_ended(self, env_index: int) -> None:
         super().episode_ended(env_index)
-        self._recent[env_index] = -1
-
-    def metrics(self, step: int) -> dict[str, float]:
-        return super().metrics(step) | {"train/promise": self._promise}
+        self._haste.episode_ended(env_index)
+        self._recent[env_index] = []
+        self._clocks[env_index] += -self._clocks[env_index] % _LONGEST_TURN
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"counts": self._learner.counts.state_dict(), "recent": self._recent}
+        parts = {"counts": self._counts.state_dict(), "haste": self._haste.state_dict()}
+        return super().state_dict() | parts | {"recent": self._recent, "clocks": self._clocks}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self._learner.counts.load_state_dict(state["counts"])
-        self._recent[:] = state["recent"]
+        self._counts.load_state_dict(state["counts"])
+        self._haste.load_state_dict(state["haste"])
+        self._recent = [list(each) for each in state["recent"]]
+        self._clocks[:] = state["clocks"]
 
     def _most_promising(self, rows: np.ndarray, masks: Masks) -> list[Any]:
         values, promises = self._learner.values(rows), self._learner.promises(rows)
         actions = best_of(values + _WORTH * promises, masks)
         for index, greedy in enumerate(best_of(values, masks)):
-            if self._loops(index, rows[index], actions[index]):
+            if self._clocks[index] // _LONGEST_TURN % 2 and not self._learner.scaling.flat:
+                actions[index] = greedy
+            if (
+                self._loops(index, rows[index], actions[index])
+                and self._rng.random() < _BREAKING_OUT
+            ):
                 legal = range(values.shape[1]) if masks is None else masks[index].nonzero()[0]
                 actions[index] = int(legal[int(self._rng.random() * len(legal))])
-            self._promise = promises.item(index, actions[index])
-            if actions[index] != greedy or self._promise > _NOTABLE:
+            if actions[index] != greedy or promises.item(index, greedy) > _NOTABLE:
                 self._strayed.append(index)
         return actions
 
     def _loops(self, index: int, obs: np.ndarray, action: int) -> bool:
-        recent, checksum = self._recent[index], crc32(obs, action)
-        repeats = checksum in recent.tolist()
-        recent[1:], recent[0] = recent[:-1], checksum
-        return repeats and self._rng.random() < _BREAKING_OUT
+        recent, checksum = self._recent[index], crc32(obs.data, action)
+        self._recent[index] = [checksum, *recent[: _LOOP - 1]]
+        self._haste.loops |= checksum in recent
+        return checksum in recent

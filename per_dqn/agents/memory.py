@@ -70,7 +70,8 @@ class Remembering(Explorer):
     def note(self, env_index: int, reward: float) -> dict[str, Any]:
         memory = self._memory
         memory.rewards[env_index] = reward
-        return {Source.name: env_index, State.name: memory.states[env_index, : memory.size].copy()}
+        state = memory.states[env_index, : memory.size].copy()
+        return self._within.note(env_index, reward) | {Source.name: env_index, State.name: state}
 
     def metrics(self, step: int) -> dict[str, float]:
         return self._within.metrics(step)

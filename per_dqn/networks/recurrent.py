@@ -10,12 +10,13 @@ from per_dqn.networks.scaling import GAIN, Scaling
 from per_dqn.networks.scan import scan, times
 
 _LONGEST_HOLD, _LONGEST_ECHO = 300, 10  # In steps, before any learning.
-_OPEN = 6.0  # Added to a gate's logit, this opens it.
+_OPEN = 3.6  # Added to a gate's logit, this opens it.
 
 
 class Recurrent(nn.Module):
-    """`h = (1 - gate) * turn * h + gate * value`, with gate and value from the present step alone.
+    """`h = (1 - gate^2) * turn * h + gate * value`, with gate and value from the present step.
 
+    The square lets a unit that holds for long still take in a single step at a readable size.
     The `size` numbers of `h` are complex in pairs. Half of these never turn, and hold or average
     what they are given. The others turn at fixed rates, which tells how long ago something was.
     `last_action` is one-hot, and all zeros in an episode's first step, which clears `h`.
@@ -33,7 +34,7 @@ class Recurrent(nn.Module):
         self.gate, self.value = nn.Linear(width, units), nn.Linear(width, size)
         holds = torch.logspace(0.3, math.log10(_LONGEST_HOLD), holding)
         echoes = 2 + (_LONGEST_ECHO - 2) * torch.rand(units - holding)
-        self.gate.bias.data = -torch.cat([holds, echoes]).sub(1).log()
+        self.gate.bias.data = torch.cat([holds, echoes]).rsqrt().logit()
         # Every other unit begins as the first step's value, where a cue is most often shown.
         self.first_gate = nn.Parameter(_OPEN * (torch.arange(units) % 2))
         angles = math.pi * (torch.arange(units) - holding + 1).clamp(min=0) / (units - holding + 1)
@@ -69,7 +70,7 @@ class Recurrent(nn.Module):
         feedback = self.feedback(torch.cat([last_action, reward, first], 1))
         features = (self.encoder(obs) + feedback).relu()
         gate = (self.gate(features) + first * self.first_gate).sigmoid()
-        factors = ((1 - gate) * (1 - first)).unsqueeze(1) * self.turn
+        factors = ((1 - gate.square()) * (1 - first)).unsqueeze(1) * self.turn
         return features, factors, gate.unsqueeze(1) * self.value(features).unflatten(1, (2, -1))
 
     def _answer(self, features: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:

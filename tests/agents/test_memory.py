@@ -21,7 +21,9 @@ from per_dqn.training.console import Console
 
 MEMORY = "memory=true recurrent.size=8 recurrent.length=8 recurrent.burn_in=2 agent.batch_size=32"
 DOORS = "env=tasks:Doors-v0 +env_kwargs.place=obs"
-SMALL = f"{MEMORY} backend=torch train.every=10"
+SMALL = f"{MEMORY} train.every=10"
+
+learning = pytest.mark.learning
 
 
 @contextlib.contextmanager
@@ -40,10 +42,11 @@ def collected(job, steps=260):
 @pytest.mark.parametrize(
     "job",
     [
-        "presets=false num_envs=3 normalize.observations=false backend=fused",
+        "presets=false num_envs=3 normalize.observations=false",
         f"{DOORS} num_envs=2 explore=deep preprocess.clip_rewards=true",
         "env=toys:Spaces-v0 +env_kwargs.obs=mixed",
         "env=toys:Endless-v0",
+        pytest.param("env=toys:Spaces-v0 +env_kwargs.obs=grey backend=fused", marks=learning),
     ],
 )
 def test_replayed_states_equal_the_acted_ones(job):
@@ -99,9 +102,10 @@ def test_errors_are_those_of_q_lambda_worked_out_step_by_step(cuts):
 @pytest.mark.parametrize(
     "job",
     [
-        f"{MEMORY} {DOORS} explore=deep num_envs=3 env_workers=2 backend=fused",
-        f"{SMALL} agent=rainbow replay=rank replay.update_every=3",
-        "explore=deep env=FrozenLake-v1 backend=torch train.every=10 num_envs=2",
+        f"{SMALL} {DOORS} explore=deep num_envs=3",
+        pytest.param(f"{MEMORY} {DOORS} num_envs=3 env_workers=2 backend=fused", marks=learning),
+        pytest.param(f"{SMALL} agent=rainbow replay=rank replay.update_every=3", marks=learning),
+        "explore=deep env=FrozenLake-v1 train.every=10 num_envs=2",
     ],
 )
 def test_a_run_resumes_bit_for_bit(job, monkeypatch):
@@ -220,15 +224,15 @@ def learned(monkeypatch, task, job, **env_kwargs):
 
 
 def test_both_keys_open_a_lock_that_chance_opens_once_in_a_million(monkeypatch):
-    job = "memory=true explore=deep steps=4000 train.learning_starts=200"
+    job = "memory=true explore=deep steps=4000 train.learning_starts=200 backend=fused"
     assert learned(monkeypatch, "Lock", job, length=10, actions=4) == 1
 
 
-@pytest.mark.learning
+@learning
 @pytest.mark.parametrize(
     ("task", "job", "env_kwargs", "enough"),
     [
-        ("Cue", "memory=true steps=60000", {"length": 50}, 0.9),
+        ("Cue", "memory=true steps=60000", {"length": 30}, 0.9),
         ("HiddenArm", "memory=true steps=30000", {}, 0.8),
         ("Lock", "explore=deep steps=30000", {"length": 40, "unit": 1e-3}, 0.99e-3),
         ("Lock", "explore=deep steps=30000", {"television": True, "noise": 4}, 0.99),

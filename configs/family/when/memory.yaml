@@ -7,5 +7,8 @@ agent:
 network:
   hidden: [64, 128]
 
+recurrent:
+  length: 64
+
 train:
   every: 8
