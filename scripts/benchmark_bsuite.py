@@ -126,7 +126,8 @@ def run(experiment: str, index: int, seed: int, overrides: list[str]) -> dict[st
     named = {"experiment": experiment, "setting": index, "seed": seed}
     with tempfile.TemporaryDirectory() as folder:
         per_dqn.train(
-            "memory=true explore=deep eval.every=0 eval.episodes=1 checkpoint.every=0".split(),
+            ["memory=true", "explore=deep", "eval.every=0", "eval.episodes=1"],
+            "checkpoint.every=0",
             overrides,
             env=Bsuite,
             env_kwargs=named,
