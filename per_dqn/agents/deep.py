@@ -25,6 +25,7 @@ from per_dqn.replay import Batch
 from per_dqn.replay.counts import Counts
 
 _HIDDEN = (64, 64)
+_FIRST_LOGIT = -5.0  # So that an untrained guide does not outvote the counts.
 _FADING = 0.98  # Of a novelty, for each step that it lies away.
 _WORTH = 2 * SUPPORT  # Of an untried action, in learned units: twice that of any one reward.
 _NOTABLE = 0.05  # Below this promise, an n-step return may skip a state.
@@ -47,7 +48,7 @@ class DeepDQN(DQN):
         guide = architecture.reader(
             settings, task.observations, actions, hidden=_HIDDEN, dueling=False
         )
-        self.guide = self.add_network("guide", guide)  # The logit of what lies past the action.
+        self.guide = self.add_network("guide", guide)
         self.counts = Counts(math.prod(task.observations.shape), actions)
         may_hasten = "gamma" in agent.fitted and settings.scales_values
         self.haste = Haste(may_hasten, settings.num_envs)
@@ -62,10 +63,10 @@ class DeepDQN(DQN):
         """The priority is the error of what the explorer maximises, so news of either spreads."""
         errors, loss, values = self.assess(batch)
         with torch.no_grad():
-            promise = torch.maximum(self._next_novelty, self.guide(batch.next_obs).sigmoid())
+            promise = torch.maximum(self._next_novelty, self._logits(batch.next_obs).sigmoid())
             promise = promise * batch.extras.get("next_mask", 1)
             wanted = _FADING * (batch.discount > 0) * promise.amax(1)
-        logits = self.guide(batch.obs).gather(1, batch.action.unsqueeze(1)).squeeze(1)
+        logits = self._logits(batch.obs).gather(1, batch.action.unsqueeze(1)).squeeze(1)
         cross_entropy = torch.logaddexp(logits, torch.zeros_like(logits)) - wanted * logits
         errors = errors + _WORTH * (wanted - logits.detach().sigmoid()).abs()
         return errors, loss + losses.weighted_mean(cross_entropy, batch.weights), values
@@ -102,7 +103,11 @@ class DeepDQN(DQN):
         return self.policy.values(self.inputs(obs))
 
     def _ahead(self, obs: Tensor) -> Tensor:
-        return self.guide(self.inputs(obs)).sigmoid()
+        return self._logits(self.inputs(obs)).sigmoid()
+
+    def _logits(self, obs: Tensor) -> Tensor:
+        """Of the promise that lies past each action."""
+        return self.guide(obs) + _FIRST_LOGIT
 
     def _novelty(self, observations: np.ndarray) -> np.ndarray:
         return 1 / np.square(1 + self.counts.of(observations))
@@ -158,9 +163,10 @@ class Seeking(EpsilonGreedy):
 
     def _most_promising(self, rows: np.ndarray, masks: Masks) -> list[Any]:
         values, promises = self._learner.values(rows), self._learner.promises(rows)
-        actions = best_of(values + _WORTH * promises, masks)
+        flat = self._learner.scaling.flat  # Then the values are nothing but the network's noise.
+        actions = best_of(promises if flat else values + _WORTH * promises, masks)
         for index, greedy in enumerate(best_of(values, masks)):
-            if self._clocks[index] // _LONGEST_TURN % 2 and not self._learner.scaling.flat:
+            if self._clocks[index] // _LONGEST_TURN % 2 and not flat:
                 actions[index] = greedy
             if (
                 self._loops(index, rows[index], actions[index])

@@ -17,6 +17,7 @@ from per_dqn.config import Settings
 from per_dqn.config.settings import DQNSettings
 from per_dqn.envs.episodes import Episodes
 from per_dqn.envs.task import Task
+from per_dqn.errors import SettingsError
 from per_dqn.networks import Network
 from per_dqn.networks.greedy import best_legal
 from per_dqn.networks.recurrent import Recurrent, RecurrentQ
@@ -32,6 +33,8 @@ class RecurrentDQN(DQN):
     policy: RecurrentQ
 
     def __init__(self, settings: Settings, task: Task, device: torch.device | str = "cpu") -> None:
+        if settings.train.compile or settings.train.precision != "float32":
+            raise SettingsError("memory=true takes neither train.compile nor train.precision")
         super().__init__(settings, task, device)
         rows = self.settings.batch_size
         self._sequences = rows // settings.recurrent.length

@@ -217,6 +217,24 @@ def test_what_does_not_combine_is_refused_by_name(job, message):
     assert not Path("runs").exists()
 
 
+@learning
+@pytest.mark.parametrize(
+    "job",
+    [
+        f"{MEMORY} explore=deep env=MinAtar/Breakout-v0 backend=fused",
+        f"{MEMORY} explore=deep env=toys:Spaces-v0 +env_kwargs.obs=mixed replay=relo",
+        f"{MEMORY} replay=reaper network._target_=toys.Normalised",
+        f"{MEMORY} replay=lap preprocess.frame_stack=2 normalize.values=false",
+        "explore=deep env=per_dqn.envs.examples:BitFlipping-v0 hindsight=2 normalize.values=false",
+        "explore=deep agent=rainbow",
+    ],
+)
+def test_the_keys_combine_with_the_rest(job):
+    run = train(job)
+    assert run.summary["updates"] == 125
+    assert np.isfinite(per_dqn.evaluate(run.run_dir, episodes=1).mean)
+
+
 def learned(monkeypatch, task, job, **env_kwargs):
     monkeypatch.syspath_prepend(ROOT / "scripts")
     job = f"env=task_suite.hard:{task}-v0 seed=200 eval.every=0 eval.episodes=50 {job}"

@@ -3,3 +3,7 @@
 agent:
   epsilon_start: 0.01
   epsilon_end: 0.01
+
+# Nothing is directed until the guide learns.
+train:
+  learning_starts: ${suggested:250}
