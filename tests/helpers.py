@@ -22,7 +22,8 @@ from per_dqn.run.folder import RunFolder
 
 TINY = (
     "steps=300 train.learning_starts=50 train.every=2 eval.every=0 eval.episodes=1 "
-    "eval.max_steps=30 log.every=100 agent.batch_size=8 network.hidden=[16] replay.capacity=200"
+    "eval.max_steps=30 log.every=100 agent.batch_size=8 network.hidden=[16] replay.capacity=200 "
+    "backend=torch"  # So few updates would not repay compiling. A test that is about it asks.
 )
 UNSCALED = "normalize.observations=false normalize.values=false"
 

@@ -34,7 +34,7 @@ def test_the_plain_pytorch_loop_learns():
 
 def test_every_extension_plugs_in_at_once(mine):
     run = train(
-        "replay._target_=mine.Recent +replay.window=20 network._target_=mine.TanhNet "
+        "backend=auto replay._target_=mine.Recent +replay.window=20 network._target_=mine.TanhNet "
         "+network.width=8 agent._target_=mine.WarmedUp agent.target_rule=mine.Myopic "
         "agent.head=mine.Optimistic replay.fields=[mine.Clock]"
     )
@@ -63,7 +63,7 @@ def test_the_rule_combines_with_any_head(mine, head):
 
 def test_the_field_and_the_stage_reach_the_buffer_of_a_fused_run(mine):
     run = train(
-        "env=tasks:Licensed-v0 steps=70 agent.n_step=1 replay.fields=[mine.Clock] "
+        "backend=auto env=tasks:Licensed-v0 steps=70 agent.n_step=1 replay.fields=[mine.Clock] "
         "replay.stages=[{_target_:mine.Penalty,amount:5}]"
     )
     assert stored_column(run, "clock").tolist() == [1, 2, 3, 4, 5, 6, 7] * 10

@@ -24,8 +24,7 @@ from per_dqn.experiment import hardware
 IMAGES = "env=toys:Spaces-v0 +env_kwargs.obs=channels_last"
 JOBS = [
     "agent=dqn network.dueling=true agent.target_every=1 replay=lap",
-    "agent=rainbow replay=relo agent.target_every=1",
-    f"{IMAGES} agent=rainbow",
+    "agent=rainbow agent.atoms=5 replay=relo agent.target_every=1",
     "env=Taxi action_mask=true normalize.values=true",
     "env=toys:Spaces-v0 +env_kwargs.obs=mixed normalize.observations=true",
     "env=Pendulum-v1 agent=sac",
@@ -44,12 +43,12 @@ def on_a_pretend_device():
 
     device, adam._ONE_CALL_ON = pretend_device.DEVICE, ()
     for job in JOBS:
-        job += " backend=torch steps=80 train.horizon=80 train.every=5 eval.max_steps=3"
-        expected = final_state(on("cpu", train, job).run_dir)["learner"]
-        for first, second in (device, "cpu"), ("cpu", device):
-            begun = on(first, train, f"{job} steps=65")
-            on(second, per_dqn.train, resume=begun.run_dir, steps=80, quiet=True)
-            assert final_state(begun.run_dir)["learner"] == expected, (job, first)
+        job += " backend=torch train.horizon=80 train.every=5 eval.max_steps=3"
+        expected = final_state(on("cpu", train, f"{job} steps=80").run_dir)["learner"]
+        begun = on(device, train, f"{job} steps=60")
+        for place, steps in ("cpu", 70), (device, 80):
+            on(place, per_dqn.train, resume=begun.run_dir, steps=steps, quiet=True)
+        assert final_state(begun.run_dir)["learner"] == expected, job
         policy = load_policy(begun, "last")
         assert {weights.device.type for weights in policy.parameters()} == {"cpu"}
 

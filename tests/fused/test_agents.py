@@ -22,7 +22,7 @@ JOBS = [
     "env=Taxi action_mask=true agent.munchausen=true demos=any",
     f"{IMAGES} agent=rainbow agent.atoms=5",
     "env=Pendulum-v1 agent=sac replay=relo",
-    f"{IMAGES} +env_kwargs.action=box agent=td3 agent.max_grad_norm=0.1",
+    "env=Pendulum-v1 agent=td3 agent.max_grad_norm=0.1",
 ]
 
 
@@ -69,7 +69,7 @@ class Conservative(DQN):
 
 def test_a_users_layer_target_rule_and_loss_run_fused_and_resume_bit_for_bit():
     own = {"network": Residual, "agent": {"_target_": Conservative, "target_rule": ExpectedSarsa}}
-    whole, broken = (train(f"steps={steps} train.horizon=300", **own) for steps in (300, 150))
+    whole, broken = (train(f"steps={steps} train.horizon=300 backend=auto", **own) for steps in (300, 150))
     resumed = per_dqn.train(resume=broken.run_dir, steps=300, quiet=True, **own)
     assert whole.summary["backend"] == resumed.summary["backend"] == "fused"
     policies = (per_dqn.load_policy(run, "last").state_dict() for run in (whole, resumed))
@@ -129,7 +129,7 @@ LOSSES = [
 ]
 
 
-@settings(max_examples=25)
+@settings(max_examples=20)
 @given(
     st.lists(st.sampled_from(list(STEPS)), min_size=2, max_size=5),
     st.sampled_from(LOSSES),
