@@ -28,8 +28,8 @@ agent:
 
 network:
   dueling: false
-  layer_norm: false
-  activation: relu
+  layer_norm: ${suggested:false}
+  activation: ${suggested:relu}
 
 normalize:
   observations: false

@@ -9,11 +9,21 @@ REFERENCE = "${oc.env:"
 _SECRET_NAME = re.compile(
     r"(pass(word|wd|phrase)|(api|access|secret|private|licen[cs]e)_?key)(?!.*(file|path|name)$)"
     r"|(secrets?|token|credentials?|authorization|cookies?|(^|_)(pwd|pass|auth|bearer))_?\d*$"
+    r"|(^|_)(pw|jwt|creds|passcode)$"
 )
-_KEY_NAME = re.compile(r"(key|sig|signature)$")  # A secret's, unless it holds a plain word.
+# A secret's, unless it holds a plain word.
+_KEY_NAME = re.compile(
+    r"(key|sig|signature)$|(^|_)(secret|tokens?|auth)(?!.*(file|path|dir|url)$)(_|$)"
+)
 _PLAIN_WORD = re.compile(r".{,7}|[A-Za-z_./ ]{,24}\d{,2}")
 _LOGIN = re.compile(r"(?<=://)([^/\s:@]*:(?!\d+/)\S{1,300}|[^/\s]{16,})(?=@)")
-_PARAMETER = re.compile(r"(?<![^\s?&;'\"(])([\w-]{1,50})=(?![^&;,\s]*\?)([^&;,\s'\"]+)")
+# A name and its value: `name=x`, `name='x'`, `--name x`, `"name": "x"` or `Name: Bearer x`.
+_PARAMETER = re.compile(
+    r"(?<![^\s?&;'\"({])(?P<name>(?P<flag>--)?[\w-]{1,50})"
+    r"(?P<sign>=['\"]?|['\"]: ?['\"]|: (?:Bearer|Basic|Token) |(?(flag) |(?!)))"
+    r"(?![^&;,\s]*\?)(?P<value>[^&;,\s'\"]+)"
+)
+_HEADER = re.compile(r"^((?:Bearer|Basic) |[\w-]*(?i:key|token|secret|cookie): )(?!\$\{)\S{8,}$")
 _seen: set[str] = set()  # So that a library's message can't give them away either.
 
 
@@ -50,13 +60,20 @@ def has_references(values: Any) -> bool:
 def map_leaves(change: Callable[[str, Any], Any], value: Any, name: str = "") -> Any:
     """`change` gets each leaf with its key, or with that of a secret which it is part of."""
     if isinstance(value, list):
-        return [map_leaves(change, item, name) for item in value]
+        # In a header's pair, or on a command line, a value follows its name.
+        names = [name, *(item if _names_the_next(item, value) else name for item in value)]
+        return [map_leaves(change, item, own) for item, own in zip(value, names, strict=False)]
     if not isinstance(value, dict):
         return change(name, value)
     if "$type" in value:  # See literals.py.
         return value | {"value": map_leaves(change, value["value"], name)}
     inherits = names_secret(name)
     return {k: map_leaves(change, v, name if inherits else str(k)) for k, v in value.items()}
+
+
+def _names_the_next(item: Any, items: list[Any]) -> bool:
+    is_name = isinstance(item, str) and (len(items) == 2 or item.startswith("--"))
+    return is_name and bool(re.fullmatch(r"[\w-]{1,30}", item)) and names_secret(item)
 
 
 def _without(secrets: set[str], text: str) -> str:
@@ -66,9 +83,14 @@ def _without(secrets: set[str], text: str) -> str:
 
 
 def _without_logins(text: str) -> str:
-    """Covers `://user:password@host`, and `token=...` in a query or a connection string."""
+    """Covers `://user:password@host`, and `token=...` in a query, a header or a command line."""
     text = _LOGIN.sub(lambda login: login[0] if REFERENCE in login[0] else HIDDEN, text)
-    return _PARAMETER.sub(lambda p: f"{p[1]}={HIDDEN}" if _is_secret(p[1], p[2]) else p[0], text)
+
+    def hide(found: re.Match[str]) -> str:
+        is_secret = _is_secret(found["name"], found["value"])
+        return f"{found['name']}{found['sign']}{HIDDEN}" if is_secret else found[0]
+
+    return _PARAMETER.sub(hide, _HEADER.sub(rf"\1{HIDDEN}", text))
 
 
 def _is_secret(name: str, value: Any) -> bool:

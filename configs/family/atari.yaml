@@ -9,8 +9,8 @@ normalize:
   values: false # Clipping sets their unit, as in the published results.
 
 network:
-  activation: relu
-  layer_norm: false
+  activation: ${suggested:relu}
+  layer_norm: ${suggested:false}
   hidden: [512]
 
 agent:

@@ -3,8 +3,8 @@ steps: 2_000_000
 num_envs: 8 # One forward pass then serves eight steps.
 
 network:
-  activation: relu
-  layer_norm: false
+  activation: ${suggested:relu}
+  layer_norm: ${suggested:false}
   conv: [[16, 3, 1]]
   hidden: [128]
   dueling: true

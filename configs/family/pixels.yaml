@@ -1,7 +1,7 @@
 # @package _global_
 network:
-  activation: relu
-  layer_norm: false
+  activation: ${suggested:relu}
+  layer_norm: ${suggested:false}
   hidden: [256]
 
 agent:

@@ -17,7 +17,6 @@ from per_dqn.networks.layers import Critic, ToFloat
 from per_dqn.networks.scaling import Scaling
 
 _IMAGE_FEATURES = 128  # What is made of an image before an action, or other parts, join it.
-_OFFERED = "hidden", "dueling", "conv", "layer_norm", "activation"
 
 
 def scaling(settings: Settings, task: Task) -> Scaling:
@@ -73,7 +72,8 @@ def _joined(settings: Settings, observations: MixedObservations) -> tuple[Joined
 
 def _network(settings: Settings, shape: tuple[int, ...], outputs: int, **head: Any) -> nn.Module:
     section = settings.network
-    offered = {name: getattr(section, name) for name in _OFFERED} | head
+    offered = section.model_dump(include={"layer_norm", "activation"}, exclude_none=True)
+    offered |= {"hidden": section.hidden, "dueling": section.dueling, "conv": section.conv, **head}
     network = targets.constructor("network", section, nn.Module, offered)(shape, outputs)
     if section.target != BUILT_IN_NETWORK:
         with torch.no_grad():

@@ -219,18 +219,27 @@ class Learner(abc.ABC):
             "updates": self.updates,
             "networks": self.networks.state_dict(),
             "scaling": self.scaling.state_dict(),
+            "tensors": self._own_tensors(),
             "optimizers": {name: adam.state_dict() for name, adam in self.optimizers.items()},
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.updates = state["updates"]
         self.load_networks(state)
+        for name, tensor in self._own_tensors().items():
+            if name in state["tensors"] and state["tensors"][name].shape == tensor.shape:
+                tensor.copy_(state["tensors"][name])
         for name, adam in self.optimizers.items():
             adam.load_state_dict(state["optimizers"][name])
 
     def load_networks(self, state: dict[str, Any]) -> None:
         load_weights(self.networks, state["networks"])
         load_weights(self.scaling, state["scaling"])
+
+    def _own_tensors(self) -> dict[str, Tensor]:
+        """Those that a subclass keeps outside its networks, such as a counter."""
+        tensors = {name: value for name, value in vars(self).items() if type(value) is Tensor}
+        return {name: tensor for name, tensor in tensors.items() if not tensor.requires_grad}
 
 
 def load_weights(network: nn.Module, weights: dict[str, Any]) -> None:

@@ -101,13 +101,17 @@ def _defaults(name: str) -> dict[str, Any]:
     """What the typed settings give a config, beneath its own lines."""
     if name == "train":
         values: dict[str, Any] = settings.Settings().as_dict() | {"agent": {}, "network": {}}
-        values["train"]["learning_starts"] = f"${{suggested:{values['train']['learning_starts']}}}"
-        return values
+        return values | {"train": _suggesting(values["train"], "learning_starts")}
     for agent in settings.DQNSettings(), settings.TD3Settings(), settings.SACSettings():
         if name == f"agent/{agent.name}":
             values = agent.model_dump(exclude={"fitted"})
-            loose = values.keys() & {*agent.fitted, "double"}
-            return values | {key: f"${{suggested:{values[key]}}}" for key in loose}
+            return _suggesting(values, *values.keys() & {*agent.fitted, "double"})
     if name == "agent/_actor_critic":
         return settings.AgentSettings.other_defaults
-    return settings.NetworkSettings().model_dump() if name == "network/default" else {}
+    if name == "network/default":
+        return _suggesting(settings.NetworkSettings().model_dump(), "activation", "layer_norm")
+    return {}
+
+
+def _suggesting(values: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return values | {key: f"${{suggested:{values[key]}}}" for key in keys}

@@ -1,6 +1,6 @@
 """Every setting, with its type, its default and its line of help."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 import pydantic
@@ -192,9 +192,20 @@ class NetworkSettings(Pluggable):
     target: Target = _is(BUILT_IN_NETWORK, "an nn.Module(input_shape, outputs)", alias="_target_")
     hidden: list[Count] = _is([128, 128], "widths of the hidden layers")
     dueling: StrictBool | None = _is(None, "value and advantage streams; null: DQN without images")
-    activation: Literal["auto", "relu", "silu"] = _is("auto", "relu, or silu where steps are noisy")
-    layer_norm: StrictBool = _is(True, "LayerNorm in the hidden layers")
+    activation: Any = _is("auto", "relu, silu, or auto: silu where steps are noisy")
+    layer_norm: Any = _is(True, "LayerNorm in the hidden layers")
     conv: list[tuple[Count, Count, Count]] | None = _is(None, "[[channels,kernel,stride],...]")
+
+    def for_its_class(self, suggested: Container[str]) -> dict[str, None]:
+        """A user's network may have these two parameters too, and gets only what the user sets."""
+        choices: Any = {"activation": ["auto", "relu", "silu"], "layer_norm": [True, False]}
+        if self.target != BUILT_IN_NETWORK:
+            given = [key for key in self.model_fields_set if f"network.{key}" not in suggested]
+            return dict.fromkeys(choices.keys() - given)
+        for key, allowed in choices.items():
+            if repr(getattr(self, key)) not in map(repr, allowed):
+                raise ValueError(f"{key} must be one of {allowed}, not {getattr(self, key)!r}")
+        return {}
 
 
 class RecurrentSettings(Section):
@@ -339,6 +350,8 @@ class Settings(Section, validate_default=True):
         if info.field_name == "network" and section.dueling is None:
             fits = section.target == BUILT_IN_NETWORK and agent.actions == "discrete"
             changes["dueling"] = fits and context.get("family") in (None, "tabular")
+        if info.field_name == "network":
+            changes |= section.for_its_class(context.get("suggested", ()))
         return section.model_copy(update=changes)
 
     @model_validator(mode="after")

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,8 @@ from gymnasium.wrappers.utils import RunningMeanStd
 from per_dqn.guest import generators
 
 _STEPS = 20
-_LIBRARIES = "builtins", "collections", "copy", "gymnasium", "math", "numpy", "typing"
+_LIBRARIES = "builtins", "collections", "copy", "gymnasium", "math", "numpy", "torch", "typing"
+_PLAIN = int, float, str, type, np.generic, np.ndarray, np.dtype, gym.Space, logging.Logger
 _WRITERS = {"print", "open", "save", "savez", "savetxt", "tofile"}
 
 
@@ -35,7 +37,9 @@ def keeps_statistics(wrapper: gym.Wrapper) -> bool:
 
 def _after_an_episode(wrapper: gym.Wrapper, seed: int) -> np.ndarray:
     """How a copy of the wrapper ends one fixed episode, after another from `seed`."""
-    trial = copy.deepcopy(wrapper, {id(wrapper.env): _Noise(wrapper.env)})
+    silent = logging.Logger("trial", logging.CRITICAL + 1)
+    loggers = {id(x): silent for x in vars(wrapper).values() if isinstance(x, logging.Logger)}
+    trial = copy.deepcopy(wrapper, {id(wrapper.env): _Noise(wrapper.env), **loggers})
     actions = copy.deepcopy(wrapper.action_space)
     with generators.seeded(0), np.errstate(all="ignore"):
         for episode_seed in seed, 0:
@@ -49,7 +53,7 @@ def _after_an_episode(wrapper: gym.Wrapper, seed: int) -> np.ndarray:
 
 
 def _is_data(value: Any, depth: int = 4) -> bool:
-    if value is None or isinstance(value, int | float | str | np.generic | np.ndarray | gym.Space):
+    if value is None or isinstance(value, _PLAIN) or type(value).__name__ == "Tensor":
         return True
     if hasattr(value, "__dict__") and not callable(value) and _only_computes(type(value)):
         value = vars(value) or value

@@ -73,6 +73,17 @@ def check_wrappers(env: gym.Env) -> None:
             )
 
 
+def check_masks_pass(env: gym.Env) -> None:
+    """Gymnasium's action wrappers hand a mask on as it is, in the inner environment's actions."""
+    for layer in layers(env):
+        if isinstance(layer, gym.ActionWrapper):
+            raise SettingsError(
+                f"the environment gives an action mask, but {type(layer).__name__} changes what "
+                "the actions mean. Set action_mask=true if the mask is in the wrapper's actions, "
+                "or else action_mask=false"
+            )
+
+
 def _time_limits(env: gym.Env) -> list[int]:
     limits = [layer for layer in layers(env) if isinstance(layer, gym.wrappers.TimeLimit)]
     return [limit._max_episode_steps for limit in limits]

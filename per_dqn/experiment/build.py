@@ -17,7 +17,7 @@ from per_dqn.envs.episodes import ChooseTask, Episodes
 from per_dqn.envs.instances import EnvInstances, blame_sharing
 from per_dqn.envs.make import EnvFactory
 from per_dqn.envs.task import Task
-from per_dqn.envs.wrappers import check_wrappers, time_limit
+from per_dqn.envs.wrappers import check_masks_pass, check_wrappers, time_limit
 from per_dqn.errors import EnvError, SettingsError
 from per_dqn.experiment import footprint, hardware, parts
 from per_dqn.experiment.backend import choose_backend
@@ -77,6 +77,8 @@ def build(
         else:
             envs = _training_envs(settings, instances, stored_task, console)
         task = envs[0].task
+        if task.masked and settings.action_mask is None:
+            check_masks_pass(instances.first)
         settings = settings.model_copy(update={"action_mask": task.masked})
 
         device = hardware.pick_device(settings, task.observations)

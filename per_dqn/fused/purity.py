@@ -10,7 +10,6 @@ import builtins
 import dis
 import functools
 import gc
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,10 +22,19 @@ from per_dqn.agents.learner import Learner
 from per_dqn.fused.reach import Reach, is_pure
 from per_dqn.fused.refusal import NotFusable
 
-_LAYERS = "torch.nn.", "torch.distributions."  # Pure, but they read attributes of the user's.
+# Other pure code may work on objects that the user holds, such as layers, so its names count too.
+_PLUMBING = (
+    "torch._",
+    "torch.overrides",
+    "torch.autograd",
+    "torch.utils._",
+    "pydantic",
+    "typing",
+    "contextlib",
+)
 # These reach data or attributes in ways that neither the recording nor the names would show.
 _ESCAPES = {
-    *("tolist", "numpy", "data_ptr", "untyped_storage", "__dict__", "__getattribute__"),
+    *("data_ptr", "untyped_storage", "__dict__", "__getattribute__"),
     *("attrgetter", "methodcaller", "Generator", "default_generator", "register_hook"),
 }
 
@@ -81,7 +89,7 @@ class Inspector:
         code, module, is_trusted = frame.f_code, _module(frame), is_pure(_module(frame))
         if module.startswith(("per_dqn.fused", "namedtuple_")):
             return
-        if is_trusted and not module.startswith(_LAYERS):
+        if is_trusted and module.startswith(_PLUMBING):
             return
         if module.startswith("torch.") and not is_trusted:
             raise NotFusable(f"{users_line()} calls {module}.{code.co_name}, which has state")
@@ -127,7 +135,10 @@ def _module(frame: FrameType | None) -> str:
 
 
 def _line(code: CodeType, number: int | None) -> str:
-    return f"{code.co_qualname} ({os.path.basename(code.co_filename)}:{number})"
+    file = code.co_filename.replace("\\", "/").rpartition("/")[
+        2
+    ]  # No library: it would be watched.
+    return f"{code.co_qualname} ({file}:{number})"
 
 
 @functools.cache

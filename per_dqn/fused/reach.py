@@ -20,7 +20,13 @@ _PURE = {
     *("abc", "cmath", "collections", "contextlib", "dataclasses", "enum", "functools", "itertools"),
     *("math", "numbers", "operator", "pydantic", "torch", "typing", "_functools", "_operator"),
 }
-_IMPURE = "torch.random", "torch.serialization", "torch.utils.tensorboard", "torch.distributed."
+_IMPURE: tuple[str, ...] = (
+    "torch.random",
+    "torch.serialization",
+    "torch.utils.tensorboard",
+    "torch.distributed.",
+)
+_IMPURE += "torch.optim", "torch.utils.data"
 _PURE_BUILTINS = {
     *("abs", "all", "any", "callable", "divmod", "format", "hasattr", "isinstance", "issubclass"),
     *("iter", "len", "max", "min", "next", "pow", "repr", "round", "sorted", "sum", "__new__"),
@@ -65,7 +71,7 @@ class Reach:
                     self.read(space, name, f"`{name}` in {line}", owner)
 
     def read(self, space: dict[Any, Any], key: Any, label: str, owner: Any = None) -> None:
-        if (id(space), key) in self._seen:
+        if (id(space), key) in self._seen or key == "_non_persistent_buffers_set":
             return
         self._seen[id(space), key] = None
         if owner is self._moving[0] and key == self._moving[1]:

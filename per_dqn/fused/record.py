@@ -32,14 +32,17 @@ _DRAWS = {"randn": "normal_", "randn_like": "normal_", "rand": "uniform_", "rand
 _DRAWS |= {"randint": "random_"}
 _FILLS = "normal_", "uniform_", "bernoulli_", "exponential_", "random_"
 _IN_PYTHON = "a tensor's value in Python"
+_READERS = "item", "tolist", "numpy", "__array__", "__dlpack__", "__float__", "__int__", "__index__"
 _OF_THE_RESULT = "dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"
 
 
 class _AboveDispatch(TorchFunctionMode):
-    """Two calls that read values where the dispatcher does not show them, or needs not."""
+    """Calls that read values where the dispatcher does not show it, or where they need not."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if getattr(func, "__name__", "") in _READERS:
+            raise NotFusable(f"{users_line()} uses {_IN_PYTHON}, as .item(), `if` and NumPy do")
         if func is functional.one_hot and (classes := (*args, *kwargs.values(), -1)[1]) > 0:
             return (args[0].unsqueeze(-1) == torch.arange(classes)).long()
         if func in (torch.tensor, torch.as_tensor, Tensor.new_tensor):

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 
 from per_dqn.guest import generators
@@ -13,9 +14,10 @@ from per_dqn.guest import generators
 
 @contextlib.contextmanager
 def restored() -> Iterator[None]:
-    """The current folder, the standard streams, the global generators and torch's defaults."""
+    """The current folder, the standard streams, the global generators and libraries' modes."""
     with contextlib.ExitStack() as undo:
         undo.enter_context(generators.kept())
+        undo.enter_context(np.errstate())
         for name in "stdin", "stdout", "stderr":
             undo.callback(setattr, sys, name, getattr(sys, name))
         undo.enter_context(_kept(torch.is_grad_enabled, torch.set_grad_enabled))

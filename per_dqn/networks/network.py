@@ -50,7 +50,7 @@ class Network(nn.Sequential):
             for pair in pairwise([inputs, *hidden]):
                 # Noise on the layer that reads the observation would drown a few small numbers.
                 make = linear if layers or is_image else nn.Linear
-                layers += [make(*pair), *[nn.LayerNorm(pair[1])] * layer_norm]
+                layers += [make(*pair), *[nn.LayerNorm(pair[1])] * bool(layer_norm)]
                 layers.append(_ACTIVATIONS[activation]())
             return layers
 

@@ -92,6 +92,7 @@ def _checkpoint(state: State, described: State) -> None:
     generators = {"torch": trainer.pop("torch_rng"), "cuda": trainer.pop("cuda_rng")}
     trainer["generators"] = {name: each for name, each in generators.items() if each is not None}
     _scaling(trainer["learner"])
+    trainer["learner"]["tensors"] = {}
     _replay(trainer["replay"], state["task"])
     if "envs" in trainer["collector"]:  # Ape-X stores none.
         _collector(trainer["collector"])

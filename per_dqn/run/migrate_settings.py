@@ -3,11 +3,12 @@
 import re
 from typing import Any
 
+from per_dqn.config.settings import BUILT_IN_NETWORK
+
 # What a run did before each key existed.
 _TOP: dict[str, Any] = {"action_mask": False, "memory": False, "explore": "epsilon"}
 _SECTIONS: dict[str, dict[str, Any]] = {
     "agent": {"fitted": [], "bound_values": False},
-    "network": {"layer_norm": False, "activation": "relu"},
     "replay": {"recent_mix": 0.0, "provenance": False},
     "normalize": {"observations": False, "values": False, "robust": False},
     "imitation": {"priority_bonus": 1.0, "margin": 0.8, "weight": 1.0, "pretrain_updates": 0},
@@ -20,6 +21,8 @@ def migrated_settings(values: dict[str, Any]) -> dict[str, Any]:
     today = _TOP | values
     for name, before in _SECTIONS.items():
         today[name] = before | values.get(name, {})
+    if values.get("network", {}).get("_target_") == BUILT_IN_NETWORK:
+        today["network"] = {"layer_norm": False, "activation": "relu"} | values["network"]
     if today["agent"].get("kind") == "dqn":
         today["agent"] = _DQN | today["agent"]
     if "kappa" in today["replay"]:

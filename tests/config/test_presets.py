@@ -88,7 +88,9 @@ def test_the_atari_100k_config():
     ],
 )
 def test_the_users_choice_of_target_rule_beats_the_presets(written, typed, rule):
-    Path("mine.yaml").write_text(f"defaults: [train, _self_]\nenv: Acrobot-v1\nagent: {written}")
+    Path("mine.yaml").write_text(
+        f"defaults: [train, _self_]\nenv: MinAtar/Asterix-v1\nagent: {written}"
+    )
     assert Job.compose(typed.split(), {}, Location.of("mine", ".")).settings.agent.rule == rule
 
 

@@ -46,6 +46,15 @@ def leaks(*printed):
         {"url": f"postgres://me:{SECRET}@host/db"},
         {"url": f"https://host/v1?page=2&access_token={SECRET}"},
         {"dsn": f"host=db password={SECRET}"},
+        {"auth_header": f"Bearer {SECRET}"},
+        {"header": f"Bearer {SECRET}"},
+        *({name: SECRET} for name in ("api_tokens", "token_value", "secret_id", "db_pw", "jwt")),
+        {"headers": [f"Authorization: Bearer {SECRET}", f"X-Api-Key: {SECRET}"]},
+        {"headers": [["X-Api-Key", SECRET]]},
+        {"arguments": ["sim", "--api-key", SECRET]},
+        {"command": f"sim --password {SECRET} --fast"},
+        {"options": f'{{"api_key": "{SECRET}"}}'},
+        {"dsn": f"host=db password='{SECRET}'"},
         {"token": SECRET, "path": f"/v1/{SECRET}/prices"},
     ],
 )
@@ -58,6 +67,7 @@ def test_what_is_no_secret():
     plain = {"max_tokens": 4096, "goal_key": "desired_goal", "has_key": True, "token": "X"}
     plain |= {"password_file": "/run/db.txt", "monkey": "Bobo", "url": "http://host:80/a@b?q=1"}
     plain |= {"api_key": "${oc.env:KEY}", "db": "postgres://me:${oc.env:PASSWORD}@host"}
+    plain |= {"tokens": ["red", "blue"], "token_file": "/run/t0k3n-1.txt", "say": "a secret door"}
     assert hidden(plain) == plain
 
 

@@ -1,6 +1,7 @@
 """Wrappers that would falsify a result, and things that only look like environments."""
 
 import dataclasses
+import logging
 
 import gymnasium as gym
 import numpy as np
@@ -94,8 +95,27 @@ def frozen(env):
     return env
 
 
+class Logging(Centred):
+    def __init__(self, env):
+        super().__init__(env)
+        self.dtype, self.log = env.observation_space.dtype, logging.getLogger()
+
+
+class Mirrored(gym.ActionWrapper):
+    def action(self, action):
+        return self.action_space.n - 1 - action
+
+
+def test_a_mask_under_an_action_wrapper_needs_the_users_word():
+    job = "env=Taxi steps=5"
+    with pytest.raises(SettingsError, match=r"Mirrored changes .*action_mask=true"):
+        train(job, wrappers=[Mirrored])
+    assert train(f"{job} action_mask=false", wrappers=[Mirrored]).summary["steps"] == 5
+
+
 @pytest.mark.parametrize(
-    "wrapper", [wrappers.NormalizeObservation, wrappers.NormalizeReward, Centred, ByMean, Rescaled]
+    "wrapper",
+    [wrappers.NormalizeObservation, wrappers.NormalizeReward, Centred, ByMean, Rescaled, Logging],
 )
 def test_statistics_that_the_policy_would_lack_are_refused(wrapper):
     env = Plain()

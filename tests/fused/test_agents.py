@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from against_torch import check
-from helpers import learner_for, random_batch, train
+from helpers import final_state, learner_for, random_batch, train
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
@@ -69,7 +69,9 @@ class Conservative(DQN):
 
 def test_a_users_layer_target_rule_and_loss_run_fused_and_resume_bit_for_bit():
     own = {"network": Residual, "agent": {"_target_": Conservative, "target_rule": ExpectedSarsa}}
-    whole, broken = (train(f"steps={steps} train.horizon=300 backend=auto", **own) for steps in (300, 150))
+    whole, broken = (
+        train(f"steps={steps} train.horizon=300 backend=auto", **own) for steps in (300, 150)
+    )
     resumed = per_dqn.train(resume=broken.run_dir, steps=300, quiet=True, **own)
     assert whole.summary["backend"] == resumed.summary["backend"] == "fused"
     policies = (per_dqn.load_policy(run, "last").state_dict() for run in (whole, resumed))
@@ -147,3 +149,45 @@ def test_random_networks_and_losses_match_autograd(steps, loss, rows, width):
         return loss(x)
 
     check(function, (rows, width), parameters=list(layer.parameters()))
+
+
+class Counting(nn.Linear):
+    def __init__(self, input_shape, outputs, activation=torch.tanh, layer_norm="its own"):
+        super().__init__(input_shape[0], outputs)
+        self.activation, self.chosen = activation, layer_norm
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x):
+        if self.training:
+            self.calls += 1
+        return super().forward(self.activation(x))
+
+
+class Ramping(DQN):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.made = torch.zeros(())
+
+    def step(self, batch, lr):
+        self.made += 1
+        return super().step(batch, lr * (self.made / 100).clamp(max=1))
+
+
+def test_counters_in_tensors_are_compiled_and_survive_a_resume():
+    own, job = {"network": Counting, "agent": Ramping}, "train.horizon=100 backend=auto"
+    whole, broken = (train(f"steps={steps} {job}", **own) for steps in (100, 70))
+    resumed = per_dqn.train(resume=broken.run_dir, steps=100, quiet=True, **own)
+    assert resumed.summary["backend"] == "fused"
+    first, second = (final_state(run.run_dir)["learner"] for run in (whole, resumed))
+    assert first == second
+    assert np.frombuffer(first["tensors"]["made"][2], "f") == 25
+
+
+@pytest.mark.parametrize(
+    ("job", "chosen"), [("", "its own"), ("network.layer_norm=typed", "typed")]
+)
+def test_a_users_network_keeps_its_own_meaning_of_our_keys(job, chosen):
+    run = train(f"steps=1 {job}", network=Counting, config_name="paper")
+    assert per_dqn.load_policy(run).greedy.network.chosen == chosen
+    with pytest.raises(SettingsError, match="activation must be one of"):
+        train("network.activation=gelu")

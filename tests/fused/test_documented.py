@@ -24,7 +24,9 @@ def test_the_pure_examples_are_compiled_together():
     mine = names_in("docs/extending.md")
     parts = {"target_rule": mine["Myopic"], "head": mine["Optimistic"]}
     run = train(
-        "steps=60 backend=auto", network=mine["TanhNet"], agent={"_target_": mine["Conservative"], **parts}
+        "steps=60 backend=auto",
+        network=mine["TanhNet"],
+        agent={"_target_": mine["Conservative"], **parts},
     )
     assert run.summary["backend"] == "fused"
 

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import random_batch, settings_for, task_for, train
+from torch.optim.lr_scheduler import StepLR
 
 import per_dqn
 from per_dqn.agents import DQN, SAC
@@ -114,7 +115,10 @@ STATEFUL = [
     (lambda self, loss: print(end="") or 1, "print"),
     (lambda self, loss: getattr(self, "upd" + str(self.tail)), "getattr"),
     (lambda self, loss: loss.item(), "value in Python"),
-    (lambda self, loss: loss.tolist(), "tolist"),
+    (lambda self, loss: loss.tolist(), "value in Python"),
+    (lambda self, loss: np.exp(self.level), "value in Python"),
+    (lambda self, loss: torch.Tensor([self.level[0]])[0], "value in Python"),
+    (lambda self, loss: self.schedule.step() or 1, "schedule|step"),
     (lambda self, loss: torch.manual_seed(1) and 1, "manual_seed"),
     (lambda self, loss: loss.detach().lgamma(), "lgamma"),
 ]
@@ -124,11 +128,14 @@ STATEFUL = [
 def test_state_is_refused_by_name_and_line_and_left_as_it_was(factor, cause):
     state = {"calls": 0, "history": [], "recent": collections.deque(), "counter": itertools.count()}
     state |= {"array": np.zeros(1), "rng": np.random.default_rng(0), "tail": "ates"}
+    state["schedule"] = (
+        StepLR(torch.optim.SGD([torch.zeros(1)], 1.0), 2) if "sched" in cause else None
+    )
     agent = agent_with(factor, **state, level=torch.zeros(1))
     drawn = random.getstate()
     with pytest.raises(NotFusable, match=cause) as refusal:
         fuse(agent, agent.fields)
-    assert "test_purity.py:" in str(refusal.value) or cause == "attributes"
+    assert "test_purity.py:" in str(refusal.value) or cause in ("attributes", "schedule|step")
     assert agent.backend == "torch"
     assert (agent.calls, COUNTS, agent.history, next(agent.counter)) == (0, {"calls": 0}, [], 0)
     assert (agent.array, agent.level, len(agent.recent), random.getstate()) == (0, 0, 0, drawn)
@@ -153,10 +160,14 @@ def in_a_closure():
 
 CHANGES = {
     "attribute": (lambda self, loss: self.weight, lambda agent: setattr(agent, "weight", 2.0)),
-    "global": (lambda self, loss: WEIGHT, lambda agent: globals().update(WEIGHT=2.0)),
+    "global": (
+        lambda self, loss: WEIGHT * float(np.log(np.pi)),
+        lambda agent: globals().update(WEIGHT=2.0),
+    ),
     "closure": in_a_closure(),
     "list": (lambda self, loss: sum(self.terms), lambda agent: agent.terms.append(1.0)),
     "dict": (lambda self, loss: self.table["w"], lambda agent: agent.table.update(w=2.0)),
+    "user list": (lambda self, loss: self.wrapped[0], lambda agent: agent.wrapped.insert(0, 2.0)),
     "slot": (lambda self, loss: self.box.weight, lambda agent: setattr(agent.box, "weight", 2.0)),
     "array": (lambda self, loss: float(self.array[0]), lambda agent: agent.array.fill(2)),
     "tensor": (lambda self, loss: self.tensor, lambda agent: agent.tensor.fill_(2)),
@@ -177,6 +188,7 @@ def test_a_change_between_updates_takes_effect_and_stays_compiled(name, monkeypa
     monkeypatch.setitem(globals(), "WEIGHT", 1.0)
     factor, change = CHANGES[name]
     state = {"weight": 1.0, "terms": [1.0], "table": {"w": 1.0}, "box": Slotted()}
+    state["wrapped"] = collections.UserList([1.0])
     agent = agent_with(factor, **state, array=np.ones(1), tensor=torch.ones(()))
     type(agent).outputs_per_action = 1
     fuse(agent, agent.fields)

@@ -4,7 +4,7 @@ import pytest
 from helpers import plain
 from toys import Counting
 
-from per_dqn.agents.exploration import EpsilonGreedy
+from per_dqn.agents.exploration import EpsilonGreedy, Explorer
 from per_dqn.envs.arcade import LIFE_LOST
 from per_dqn.envs.episodes import Episodes
 from per_dqn.replay import Field, FrameStorage, PrioritizedReplayBuffer, Stage, Uniform
@@ -70,7 +70,7 @@ def test_each_environment_has_a_window_of_its_own():
     assert (batch.reward.tolist(), batch.obs.ravel().tolist()) == ([2, 2, 4, 4], [0, 0, 1, 1])
 
 
-class Scripted:
+class Scripted(Explorer):
     """An explorer that strays at its third step."""
 
     def __init__(self):

@@ -30,6 +30,6 @@ def test_a_run_is_the_papers_loop():
 
     stored = final_state(train(job).run_dir)
     assert stored["learner"]["updates"] == 66
-    for name, weights in learner.networks.state_dict().items():
+    for name, weights in learner.networks.named_parameters():
         found = np.frombuffer(stored["learner"]["networks"][name][2], np.float32)
-        assert found == pytest.approx(weights.ravel().numpy(), abs=1e-5), name
+        assert found == pytest.approx(weights.detach().ravel().numpy(), abs=1e-5), name
