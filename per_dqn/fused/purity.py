@@ -137,7 +137,7 @@ def _module(frame: FrameType | None) -> str:
 def _line(code: CodeType, number: int | None) -> str:
     file = code.co_filename.replace("\\", "/").rpartition("/")[
         2
-    ]  # No library: it would be watched.
+    ]  # A library would be watched.
     return f"{code.co_qualname} ({file}:{number})"
 
 
