@@ -27,6 +27,8 @@ from per_dqn.networks.layers import NoisyLinear
 from per_dqn.replay import Batch, Field
 from per_dqn.replay.fields import Mask, NextMask
 
+_OPTIONAL = "luck.", "guide."
+
 
 class DQN(Learner):
     kind = "dqn"
@@ -85,10 +87,10 @@ class DQN(Learner):
             return self.assess(self.prepare(upload(batch, self.device)))[0].cpu().numpy()
 
     def load_networks(self, state: dict[str, Any]) -> None:
-        """Of the two runs in an `init_from`, only one may have a model of luck."""
+        """Of the two runs in an `init_from`, only one may have a model of luck, or a guide."""
         own, stored = self.networks.state_dict(), state["networks"]
-        kept = {name: stored.get(name, own[name]) for name in own if name.startswith("luck.")}
-        others = {name: stored[name] for name in stored if not name.startswith("luck.")}
+        kept = {name: stored.get(name, own[name]) for name in own if name.startswith(_OPTIONAL)}
+        others = {name: stored[name] for name in stored if not name.startswith(_OPTIONAL)}
         super().load_networks(state | {"networks": others | kept})
 
     @classmethod

@@ -161,8 +161,9 @@ class Calibrator:
             self._fit_clock(replay, length)
         _assign(scaling.value, [fit.shift, gain, fit.step_offset])
         _assign(scaling.fence, [rewards.level, *rewards.fence])
-        if agent.bound_values and gain:  # A spread to spare lets errors near a bound cancel.
-            _assign(scaling.bounds, np.add(fit.bounds, [-spread, spread]) * gain)
+        # A spread to spare lets errors near a bound cancel.
+        bounds = np.add(fit.bounds, [-spread, spread]) * (gain or 1)
+        _assign(scaling.bounds, bounds if agent.bound_values and gain else [-math.inf, math.inf])
 
     def _only_length(self) -> int:
         """The length at which every episode terminates, or 0."""

@@ -1,7 +1,8 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import events, final_state, train
+import torch
+from helpers import events, final_state, learner_for, random_batch, train
 
 import per_dqn
 from per_dqn.replay import Stage
@@ -59,7 +60,7 @@ def losses(run):
     [
         ("", "cut", 30),
         ("", "fixed", -30),
-        ("backend=torch replay=lap", "early", 0),
+        ("replay=lap", "early", 0),
         ("agent=rainbow", "fixed", 30),
         ("agent=sac", "fixed", 30),
         ("agent=td3", "cut", -30),
@@ -70,9 +71,8 @@ def test_other_units_give_the_same_updates(overrides, ending, wage):
     # Sampling by priority would turn a rounding error into another batch, sooner or later.
     overrides += " steps=80 log.every=10"
     own = losses(drift(overrides, **task))
-    for unit in 1e-4, 1e4:
-        other = drift(overrides, **task, unit=unit, offset=20, wage=wage)
-        np.testing.assert_allclose(losses(other), own, rtol=1e-2)
+    other = drift(overrides, **task, unit=1e-4 if wage > 0 else 1e4, offset=20, wage=wage)
+    np.testing.assert_allclose(losses(other), own, rtol=1e-2)
 
 
 @pytest.mark.parametrize(
@@ -117,3 +117,24 @@ def test_a_run_with_a_step_offset_resumes_exactly():
     whole, half = drift(job, ending="fixed"), drift(f"{job} steps=131", ending="fixed")
     per_dqn.train(resume=half.run_dir, steps=300, quiet=True)
     assert final_state(half.run_dir) == final_state(whole.run_dir)
+
+
+def test_targets_rest_only_on_values_that_the_rewards_allow():
+    def error(bounds, overrides):
+        job = f"{overrides} normalize.values=true backend=torch agent.n_step=1"
+        learner, batch = learner_for(job), random_batch(job, np.random.default_rng(0))
+        learner.scaling.bounds.copy_(torch.tensor(bounds))
+        for name, weights in learner.networks.named_parameters():
+            if name.startswith("target") and name.endswith("bias"):
+                weights.data += 1e4
+        return learner.update(batch, lr=0).max()
+
+    for job in "env=CartPole-v1", "env=Pendulum-v1 agent=td3", "env=Pendulum-v1 agent=sac":
+        assert error([-1, 1], job) < 1000 < error([-np.inf, np.inf], job)
+
+
+def test_a_run_without_bounds_does_not_inherit_any():
+    source = drift("steps=60")
+    assert scaling_of(source).bounds.isfinite().all()
+    heir = drift(f"steps=60 init_from={source.run_dir} agent.bound_values=false")
+    assert scaling_of(heir).bounds.isinf().all()

@@ -25,7 +25,7 @@ def trained(env, steps, seed=SEED, episodes=50, **settings):
 
 def collected(env, overrides="", **settings):
     """A run that fits its scaling, and hardly learns."""
-    run = train(f"backend=torch train.every=50 {overrides}", env=env, **settings)
+    run = train(f"train.every=50 {overrides}", env=env, **settings)
     return run, per_dqn.load_policy(run, "last").scaling
 
 
