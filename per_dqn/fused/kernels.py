@@ -63,6 +63,10 @@ class Expr(NamedTuple):
         new = self._replace(args=tuple(arg.with_leaves(change) for arg in self.args))
         return change(new) if self.op in ("load", "iota") else new
 
+    def widened(self, axes: int) -> "Expr":
+        """With strides for a reduction's axes in the leaves outside it, too."""
+        return self.with_leaves(lambda x: x._replace(strides=(x.strides + (0,) * axes)[:axes]))
+
     def swapped(self, old: "Expr", new: "Expr") -> "Expr":
         args = tuple(arg.swapped(old, new) for arg in self.args)
         return new if self == old else self._replace(args=args)

@@ -67,7 +67,8 @@ class _Lowering:
     def _view(self, node: Node) -> Expr:
         (x,) = node.args
         value = self._values[x]
-        if _is_work(value) and (node.size > x.size or self._uses[node] > 1 or value.reduction()):
+        settles = value.reduction() and not _only_adds_axes(node)
+        if _is_work(value) and (node.size > x.size or self._uses[node] > 1 or settles):
             value = self._compute(x)
         if found := _through(node.attr, x.shape, value):
             return found
@@ -185,8 +186,19 @@ def _is_work(value: Expr) -> bool:
     return bool(inner.args)
 
 
+def _only_adds_axes(view: Node) -> bool:
+    """Or drops them, of size 1."""
+    own, base = ([size for size in x.shape if size > 1] for x in (view, *view.args))
+    return own == base and view.attr.strides == dense(view.shape)
+
+
 def _through(window: Window, shape: Shape, value: Expr) -> Expr | None:
     """A window on an expression is the same expression of windows on its leaves."""
+    if reduction := value.reduction():  # Its axes come along, behind the window's.
+        extent = reduction.attr[1]
+        steps = (*(stride * math.prod(extent) for stride in window.strides), *dense(extent))
+        window, shape = Window(window.shape + extent, steps), shape + extent
+        value = value.widened(len(shape))
     seen = {leaf[-2:]: window.over(shape, leaf.strides, leaf.offset) for leaf in value.leaves()}
     if None in seen.values():
         return None

@@ -106,7 +106,7 @@ def _block(kernel: Kernel) -> int:
         return _SPARSE_TERMS * (kernel.style == "sparse")
     a, _ = factors(kernel)
     first, *inner = kernel.shape[kernel.kept :]
-    if not inner and abs(a.strides[-1]) > 1 and a.attr.size > _FITS_THE_CACHE:
+    if not inner and abs(a.strides[-1]) > 1 and a.attr.size >= _FITS_THE_CACHE:
         return 32  # Walking down a large matrix's columns is slow.
     if inner and first * math.prod(inner) * kernel.shape[kernel.kept - 1] > _FITS_THE_CACHE:
         return max(256 // math.prod(inner), 1)

@@ -135,9 +135,7 @@ def _module(frame: FrameType | None) -> str:
 
 
 def _line(code: CodeType, number: int | None) -> str:
-    file = code.co_filename.replace("\\", "/").rpartition("/")[
-        2
-    ]  # A library would be watched.
+    file = code.co_filename.replace("\\", "/").rpartition("/")[2]  # A library would be watched.
     return f"{code.co_qualname} ({file}:{number})"
 
 

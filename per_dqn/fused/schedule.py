@@ -49,6 +49,9 @@ class Schedule:
 
     def compute(self, shape: Shape, value: Expr, place: Expr | None = None, wish: int = 0) -> Expr:
         """Add a kernel that stores the value. `wish` is the axis that had best be contiguous."""
+        if not place and len(shape) > 2 and any(x.dtype == "uint8" for x in value.leaves()):
+            # Images are turned while they are bytes. Later, each window would be copied.
+            place = allocate(shape, value.dtype, [*range(1, len(shape)), 0], padded=False)
         nest = _Nest(shape, value, place, wish)
         plan = nest.best_plan()
         if place:
@@ -97,12 +100,8 @@ class _Nest:
         self.summed = [len(shape) + axis for axis, size in enumerate(extent) if size > 1]
         self.outputs, self.points = math.prod(shape), math.prod(self.shape)
         self.wish = [wish] if wish in self.kept else self.kept[:1]
-
-        def widen(leaf: Expr) -> Expr:
-            return leaf._replace(strides=(leaf.strides + (0,) * len(extent))[: len(self.shape)])
-
-        self.value = value.with_leaves(widen)
-        self.place: Any = place and place.with_leaves(widen)  # None while it is still to be chosen.
+        self.value = value.widened(len(self.shape))
+        self.place: Any = place and place.widened(len(self.shape))  # None: it is still to choose.
         self.reduction = self.value.reduction()
         self.leaves: list[Expr] = [*dict.fromkeys(self.value.leaves() + [self.place] * bool(place))]
         loads = (leaf for leaf in self.leaves if leaf.op == "load" and not leaf.args)
