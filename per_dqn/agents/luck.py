@@ -34,6 +34,7 @@ class Stage(enum.IntEnum):
 class Luck(nn.Module):
     """Only one-step transitions that go on have a surprise. The calibrator sets the `stage`."""
 
+    actions: Tensor
     unit: Tensor  # The usual size of each sensor's change, and of a reward.
     modelled: Tensor  # 0 for each sensor that follows a plain law, and 1 for the others.
     noise: Tensor  # The mean square of each sensor's surprise, in that unit.
