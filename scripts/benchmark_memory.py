@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+import numpy as np
 import task_suite.hard
 import torch
 from task_suite.scoring import yardsticks
@@ -90,7 +91,7 @@ def peers_race(seed: int, out_of_time: Callable[[], bool]) -> bool:
     model = contrib.RecurrentPPO("MlpLstmPolicy", gym.make(RACE), seed=seed, device="cpu")
     while not out_of_time():
         model.learn(LOOK_EVERY, reset_num_timesteps=False)
-        if evaluate_policy(model, gym.make(RACE), warn=False)[0] >= GOAL:
+        if np.mean(evaluate_policy(model, gym.make(RACE), warn=False)[0]) >= GOAL:
             return True
     return False
 

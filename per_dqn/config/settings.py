@@ -210,7 +210,7 @@ class NetworkSettings(Pluggable):
 
 class RecurrentSettings(Section):
     size: Annotated[Count, Field(le=4096, multiple_of=4)] = _is(64, "memory: numbers in the state")
-    length: Annotated[Count, Field(ge=3)] = _is(32, "memory: steps in a replayed sequence")
+    length: Annotated[Count, Field(ge=3)] = _is(64, "memory: steps in a replayed sequence")
     burn_in: Count = _is(4, "memory: the first of them, which only build the state")
 
 

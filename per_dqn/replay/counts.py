@@ -100,7 +100,7 @@ def _find_cells(row: np.ndarray, grid: np.ndarray, cells: np.ndarray) -> None:
 
 
 @subroutine
-def _hash(sensor: int, code: int) -> Any:
+def _hash(sensor: int, code: Any) -> Any:
     mixed = np.uint64((sensor << 32) + code) * _MIXER
     mixed = (mixed ^ (mixed >> np.uint64(32))) * _MIXER
     return mixed ^ (mixed >> np.uint64(32))

@@ -27,7 +27,7 @@ class Cue(gym.Env):
         return self._observe(), float(asked and action == self._cue), asked, False, {}
 
     def _observe(self) -> np.ndarray:
-        obs = np.zeros(self.observation_space.shape, np.float32)
+        obs = np.zeros(self._cues + 1 + self._noise, np.float32)
         obs[self._cue] = self._clock == self._shown_at
         obs[self._cues] = self._clock == self._asked_at
         obs[self._cues + 1 :] = self.np_random.normal(size=self._noise)
@@ -41,12 +41,12 @@ class HiddenArm(gym.Env):
     """
 
     def __init__(self, length: int = 40, arms: int = 3) -> None:
-        self._length = length
+        self._length, self._arms = length, arms
         self.observation_space, self.action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(arms)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         super().reset(seed=seed)
-        self._best, self._clock = self.np_random.integers(self.action_space.n), 0
+        self._best, self._clock = self.np_random.integers(self._arms), 0
         return np.zeros(1, np.float32), {}
 
     def step(self, action: int) -> Any:
@@ -73,6 +73,7 @@ class Lock(gym.Env):
         dial: bool = False,
     ) -> None:
         self._code = np.random.default_rng(length).integers(actions, size=length)
+        self._channel = (self._code[0] + 1) % actions
         self._unit, self._noise, self._television = unit, noise, television
         self._places = np.arange(length + 1)[:, None] * unit if dial else np.eye(length + 1)
         size = self._places.shape[1] + noise + 8 * television
@@ -85,8 +86,7 @@ class Lock(gym.Env):
         return self._observe(), {}
 
     def step(self, action: int) -> Any:
-        channel = (self._code[0] + 1) % self.action_space.n
-        if self._watched or (self._television and not self._place and action == channel):
+        if self._watched or (self._television and not self._place and action == self._channel):
             self._watched += 1
             return self._observe(), 0.0, False, self._watched == len(self._code), {}
         if action != self._code[self._place]:
@@ -101,5 +101,5 @@ class Lock(gym.Env):
         return np.concatenate([self._places[self._place], noise], dtype=np.float32)
 
 
-for _task in Cue, HiddenArm, Lock:
-    gym.register(f"{_task.__name__}-v0", _task)
+for _name in "Cue", "HiddenArm", "Lock":
+    gym.register(f"{_name}-v0", f"{__name__}:{_name}")

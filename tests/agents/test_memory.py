@@ -232,7 +232,7 @@ def test_what_does_not_combine_is_refused_by_name(job, message):
 def test_the_keys_combine_with_the_rest(job):
     run = train(job)
     assert run.summary["updates"] == 125
-    assert np.isfinite(per_dqn.evaluate(run.run_dir, episodes=1).mean)
+    assert np.isfinite(per_dqn.evaluate(run.run_dir, episodes=1).policy.mean)
 
 
 def learned(monkeypatch, task, job, **env_kwargs):

@@ -7,8 +7,5 @@ agent:
 network:
   hidden: [64, 128]
 
-recurrent:
-  length: 64
-
 train:
   every: 8
