@@ -32,7 +32,7 @@ EXPERIMENTS = [
     *("umbrella_length", "umbrella_distract", "memory_len", "memory_size"),
 ]
 TAGS = "basic", "credit_assignment", "exploration", "generalization", "memory", "noise", "scale"
-PUBLISHED = {  # Hafner et al., 2023, table 13: every setting, and with MNIST.
+PUBLISHED = {  # Hafner et al., 2023, table 13, as quoted. They include MNIST.
     "DQN": (0.90, 0.59, 0.00, 0.68, 0.02, 0.51, 0.73),
     "Bootstrapped DQN": (0.89, 0.56, 0.68, 0.60, 0.02, 0.61, 0.60),
     "DreamerV3": (0.88, 0.75, 0.01, 0.70, 0.62, 0.62, 0.82),
@@ -174,14 +174,19 @@ def score_of(experiment: str, runs: list[dict[str, Any]]) -> float:
     return float(np.mean(scores) + max(np.mean(scores) - spread, 0)) / 2
 
 
-def plot(scores: dict[str, float], path: Path) -> None:
+def plot(scores: dict[str, float], sample: str, path: Path) -> None:
     figure = import_extra("matplotlib.figure", "suites", "--plot").Figure((6.4, 5), layout="tight")
     axes = figure.add_subplot(projection="polar")
     angles = np.linspace(0, 2 * np.pi, len(TAGS) + 1)
     for name, values in PUBLISHED.items():
-        axes.plot(angles, [*values, values[0]], "--", label=f"{name} (published, all settings)")
+        axes.plot(
+            angles,
+            [*values, values[0]],
+            "--",
+            label=f"{name} (published: 468 runs, 23 experiments)",
+        )
     own = [scores[tag] for tag in (*TAGS, TAGS[0])]
-    axes.plot(angles, own, "k", linewidth=2, label="per-dqn (a sample of settings, no MNIST)")
+    axes.plot(angles, own, "k", linewidth=2, label=f"per-dqn ({sample})")
     axes.set_xticks(angles[:-1], [tag.split("_")[0] for tag in TAGS])
     axes.tick_params(axis="x", pad=14)
     axes.set_ylim(0, 1)
@@ -224,7 +229,7 @@ def main() -> None:
     means = {tag: statistics.fmean(values) if values else np.nan for tag, values in tagged.items()}
     print(", ".join(f"{tag} {mean:.2f}" for tag, mean in means.items()))
     if args.plot:
-        plot(means, args.plot)
+        plot(means, f"only {len(results)} runs, of {len(scores)} experiments", args.plot)
 
 
 if __name__ == "__main__":

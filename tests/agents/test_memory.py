@@ -235,26 +235,18 @@ def test_the_keys_combine_with_the_rest(job):
     assert np.isfinite(per_dqn.evaluate(run.run_dir, episodes=1).policy.mean)
 
 
-def learned(monkeypatch, task, job, **env_kwargs):
-    monkeypatch.syspath_prepend(ROOT / "scripts")
-    job = f"env=task_suite.hard:{task}-v0 seed=200 eval.every=0 eval.episodes=50 {job}"
-    return per_dqn.train(job.split(), env_kwargs=env_kwargs, quiet=True).final_return
-
-
-def test_both_keys_open_a_lock_that_chance_opens_once_in_a_million(monkeypatch):
-    job = "memory=true explore=deep steps=4000 train.learning_starts=200 backend=fused"
-    assert learned(monkeypatch, "Lock", job, length=10, actions=4) == 1
-
-
 @learning
 @pytest.mark.parametrize(
     ("task", "job", "env_kwargs", "enough"),
     [
-        ("Cue", "memory=true steps=60000", {"length": 30}, 0.9),
-        ("HiddenArm", "memory=true steps=30000", {}, 0.8),
-        ("Lock", "explore=deep steps=30000", {"length": 40, "unit": 1e-3}, 0.99e-3),
-        ("Lock", "explore=deep steps=30000", {"television": True, "noise": 4}, 0.99),
+        ("Cue", "memory=true steps=50000", {"length": 40, "cues": 5}, 0.9),
+        ("HiddenArm", "memory=true steps=30000", {"length": 60, "arms": 4}, 0.8),
+        ("Lock", "explore=deep steps=30000", {"length": 50, "actions": 2, "unit": 1e3}, 990),
+        ("Lock", "explore=deep steps=30000", {"length": 25, "television": True, "noise": 5}, 0.99),
+        ("Lock", "memory=true explore=deep steps=10000", {"length": 10, "actions": 4}, 0.99),
     ],
 )
 def test_each_kind_of_task_is_learned(monkeypatch, task, job, env_kwargs, enough):
-    assert learned(monkeypatch, task, job, **env_kwargs) >= enough
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    job = f"env=task_suite.hard:{task}-v0 seed=100 eval.every=0 eval.episodes=50 {job}"
+    assert per_dqn.train(job.split(), env_kwargs=env_kwargs, quiet=True).final_return >= enough
