@@ -13,7 +13,8 @@ from torch import Tensor
 BETA1, BETA2 = 0.9, 0.999
 CLIP_EPS = 1e-6  # As in torch.nn.utils.clip_grad_norm_.
 # torch has the step as one private call. On Apple's MPS it ignores `grad_scale`, and does not clip.
-_ONE_CALL_ON = ("cpu", "cuda") if hasattr(torch, "_fused_adam_") else ()
+_fused_adam: Any = getattr(torch, "_fused_adam_", None)
+_ONE_CALL_ON = ("cpu", "cuda") if _fused_adam else ()
 _TINY = 1e-30
 
 
@@ -47,10 +48,10 @@ class Adam:
         divisor = self._clipping(gradients)
         self.count.add_(1)
         if self.count.device.type in _ONE_CALL_ON and not isinstance(lr, Tensor):
-            constants: Any = {"beta1": BETA1, "beta2": BETA2, "eps": self.eps, "weight_decay": 0.0}
-            options: Any = {"amsgrad": False, "maximize": False, "grad_scale": divisor}
-            state: Any = means, squares, [], [self.count] * len(used)
-            return torch._fused_adam_(weights, gradients, *state, lr=lr, **constants, **options)
+            options = {"lr": lr, "beta1": BETA1, "beta2": BETA2, "eps": self.eps}
+            options |= {"weight_decay": 0.0, "amsgrad": False, "maximize": False}
+            state: Any = weights, gradients, means, squares, [], [self.count] * len(used)
+            return _fused_adam(*state, grad_scale=divisor, **options)
 
         first, second = (-(self.count * math.log(beta)).expm1() for beta in (BETA1, BETA2))
         size, unbias, share = lr / first, second.rsqrt(), 1 if divisor is None else 1 / divisor

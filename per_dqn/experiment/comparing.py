@@ -71,6 +71,8 @@ def compare(
     _check_numbers(seeds, tune_seeds, threshold)
     console = Console(quiet)
 
+    identity: object
+    content: object
     if folders:
         found = find_arms(folders)
         envs = list(dict.fromkeys(arm.env for arm in found.arms))

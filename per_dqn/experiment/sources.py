@@ -24,7 +24,7 @@ from per_dqn.config.literals import Live
 
 CALLABLES = "a function or class given from Python"
 _NAMING_CODE = "target", "_target_", "env_factory"
-_INSTALLED = Path(os.__file__).parent, *site.getsitepackages(), site.getusersitepackages()
+_INSTALLED = os.path.dirname(os.__file__), *site.getsitepackages(), site.getusersitepackages()
 
 
 def digests(settings: Settings) -> dict[str, str]:

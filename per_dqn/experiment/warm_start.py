@@ -24,7 +24,6 @@ def adopt(settings: Settings, trust: bool, say: Callable[[str], None]) -> Settin
     changes: dict[str, Any] = {
         "network": settings.network if own_network else source.network,
         "memory": source.memory,
-        "explore": source.explore,
         "recurrent": _with(settings.recurrent, source.recurrent, "size"),
         "normalize": source.normalize.model_copy(update={"values": source.scales_values}),
         "preprocess": _with(settings.preprocess, source.preprocess, "frame_stack", "image"),

@@ -103,7 +103,8 @@ class _Nest:
         self.value = value.widened(len(self.shape))
         self.place: Any = place and place.widened(len(self.shape))  # None: it is still to choose.
         self.reduction = self.value.reduction()
-        self.leaves: list[Expr] = [*dict.fromkeys(self.value.leaves() + [self.place] * bool(place))]
+        places = self.place.leaves() if self.place else []
+        self.leaves: list[Expr] = list(dict.fromkeys(self.value.leaves() + places))
         loads = (leaf for leaf in self.leaves if leaf.op == "load" and not leaf.args)
         self.operands = [leaf for leaf in loads if leaf != self.place]
 

@@ -97,7 +97,8 @@ class DeferredSignals:
         self._tell_watchdog(watchdog.RELAX)  # A handler that the user set since has taken it.
 
     def _start_watchdog(self, watched: list[int]) -> None:
-        assert sys.platform != "win32"
+        if sys.platform == "win32":
+            return
         arguments = [watchdog.__file__, os.getpid(), PATIENCE, *map(int, watched)]
         command = [sys.executable, "-I", "-S", *map(str, arguments)]
         self._watchdog = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)

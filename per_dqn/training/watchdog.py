@@ -16,7 +16,8 @@ PAUSE, GO_ON, RELAX = 253, 254, 255
 
 
 def watch(run: int, patience: float, watched: list[int]) -> None:
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        return
     for number in watched:  # A scheduler signals every process.
         signal.signal(number, signal.SIG_IGN)
     steps = [(patience, signal.SIGURG), (1.5 * patience, signal.SIGKILL)]

@@ -68,7 +68,7 @@ def test_every_agent_trains_on_a_device_to_the_cpus_weights_and_resumes_both_way
 @pytest.mark.parametrize("max_norm", [0.01, None])
 def test_adam_clips_on_devices_whose_fused_call_would_not(max_norm, monkeypatch):
     monkeypatch.setattr(adam, "_ONE_CALL_ON", ())
-    monkeypatch.setattr(torch, "_fused_adam_", None)
+    monkeypatch.setattr(adam, "_fused_adam", None)
     ours, theirs = (torch.linspace(-1, 2, 5).requires_grad_() for _ in range(2))
     own, reference = adam.Adam([ours], 0.01, max_norm), torch.optim.Adam([theirs], 0.1, eps=0.01)
     for _ in range(5):
