@@ -228,15 +228,15 @@ def simplify(stores: Sequence[Node]) -> list[Node]:
         fresh = set(waiting.pop().args) - needed
         needed |= fresh
         waiting += fresh
-    twin: dict[Node, Node] = {}
+    kept: dict[Node, Node] = {}
     found: dict[Any, Node] = {}
     for node in sorted(needed, key=lambda node: node.number):
-        args = tuple(twin[arg] for arg in node.args)
+        args = tuple(kept[arg] for arg in node.args)
         if node.op == "store" and node not in stores:
-            twin[node] = args[0]
+            kept[node] = args[0]
         else:
             key = node.op, node.shape, node.dtype, args, node.attr
-            twin[node] = found.get(key) or found.setdefault(key, replace(node, args=args))
+            kept[node] = found.get(key) or found.setdefault(key, replace(node, args=args))
     return list(found.values())
 
 
