@@ -47,6 +47,21 @@ class Doors(gym.Env):
         return obs, {"action_mask": self._open} if self._place == "info" else {}
 
 
+class Twins(gym.Env):
+    """Two switches that must agree. Its mask is a grid: read as rows, it would forbid that."""
+
+    observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.MultiDiscrete([2, 2])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.random(1, np.float32), {"action_mask": np.eye(2)}
+
+    def step(self, action):
+        assert action[0] == action[1], "an illegal action"
+        obs, info = self.reset()
+        return obs, float(action[0]), bool(obs[0] < 0.2), False, info
+
+
 class Scripted(gym.Env):
     """Gives `usual` and a reward of 1. From its third step on, `changes` replace parts of that."""
 
@@ -149,5 +164,6 @@ for _task in (
     Licensed,
     Recording,
     Misbehaving,
+    Twins,
 ):
     gym.register(f"{_task.__name__}-v0", _task, max_episode_steps=50)

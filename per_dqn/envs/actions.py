@@ -41,12 +41,18 @@ class DiscreteActions:
 
 
 class ProductActions:
-    """`MultiDiscrete` and `MultiBinary`: an agent's action is the number of a row of `table`."""
+    """`MultiDiscrete` and `MultiBinary`: an agent's action is the number of a row of `table`.
+
+    With `square_is_grid`, a 2x2 mask is known to be a grid of the combinations.
+    """
 
     kind = "discrete"
     blank = np.zeros((), np.int64)
 
-    def __init__(self, space: spaces.MultiDiscrete | spaces.MultiBinary) -> None:
+    def __init__(
+        self, space: spaces.MultiDiscrete | spaces.MultiBinary, square_is_grid: bool
+    ) -> None:
+        self._square_is_grid = square_is_grid
         binary = isinstance(space, spaces.MultiBinary)
         counts, start = (np.full(space.shape, 2), 0) if binary else (space.nvec, space.start)  # type: ignore[union-attr]
         self.space, self._counts = space, tuple(counts.ravel().tolist())
@@ -76,7 +82,7 @@ class ProductActions:
         if tuple(map(np.size, rows)) != counts:
             is_array = len(set(map(np.shape, rows))) == 1
             grid = is_array and np.shape(mask) == counts and self._has_grids
-            if grid and counts == (2, 2):
+            if grid and counts == (2, 2) and not self._square_is_grid:
                 raise ValueError(
                     "a 2x2 action mask is ambiguous: it could hold a row for each part, or be a "
                     "grid of the combinations; give the rows as a tuple, or use Discrete(4)"
@@ -115,11 +121,11 @@ class ContinuousActions:
 Actions = DiscreteActions | ProductActions | ContinuousActions
 
 
-def actions_for(space: spaces.Space) -> Actions:
+def actions_for(space: spaces.Space, square_is_grid: bool = False) -> Actions:
     if isinstance(space, spaces.Discrete):
         return DiscreteActions(space)
     if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
-        return ProductActions(space)
+        return ProductActions(space, square_is_grid)
     if isinstance(space, spaces.Box) and space.low.dtype.kind == "f":
         return ContinuousActions(space)
     raise SettingsError(

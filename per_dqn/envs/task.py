@@ -20,7 +20,8 @@ class Task:
     """How observations are stored, how actions are numbered, and whether masks are obeyed.
 
     Without `readings`, the spaces alone decide what is an image. `padded` says that one observation
-    comes with an extra axis of length 1, and so looks like a batch.
+    comes with an extra axis of length 1, and so looks like a batch. `square_is_grid` says that a
+    2x2 action mask is a grid of the combinations.
     """
 
     def __init__(
@@ -30,11 +31,12 @@ class Task:
         masked: bool = False,
         readings: Sequence[Reading] = (),
         padded: bool = False,
+        square_is_grid: bool = False,
     ) -> None:
         self.readings = readings or decide(observation_space)
         self.observations = observations_for(observation_space, self.readings)
-        self.actions = actions_for(action_space)
-        self.masked, self.padded = masked, padded
+        self.actions = actions_for(action_space, square_is_grid)
+        self.masked, self.padded, self._square_is_grid = masked, padded, square_is_grid
         self._refuses_masks = False
 
     @classmethod
@@ -68,7 +70,8 @@ class Task:
     def rebuild(cls, data: Mapping[str, Any]) -> "Task":
         observed, acted = rebuild(data["observation_space"]), rebuild(data["action_space"])
         readings = [Reading(**each) for each in data["readings"]]
-        return cls(observed, acted, data["masked"], readings, data["padded"])
+        square_is_grid = data.get("square_is_grid", False)
+        return cls(observed, acted, data["masked"], readings, data["padded"], square_is_grid)
 
     def describe(self) -> dict[str, Any]:
         """In JSON's types."""
@@ -78,6 +81,7 @@ class Task:
             "masked": self.masked,
             "readings": [reading._asdict() for reading in self.readings],
             "padded": self.padded,
+            "square_is_grid": self._square_is_grid,
         }
 
     def on(self, observed: Space, acted: Space) -> "Task":
@@ -90,7 +94,7 @@ class Task:
                     f"has {found[1]}; give it the spaces that it had, or train a new policy"
                 )
         task = copy.copy(self)
-        task.actions = actions_for(acted)  # Its type may be another.
+        task.actions = actions_for(acted, self._square_is_grid)  # Its type may be another.
         return task
 
     def legal(self, info: Mapping[str, Any], terminated: bool) -> np.ndarray | None:

@@ -25,6 +25,7 @@ def stored_task(
             for leaf in _leaves(observed)
         ],
         "padded": False,
+        "square_is_grid": True,
     }
 
 
