@@ -199,7 +199,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="*", metavar="EXPERIMENT[/SETTING]", help="default: all")
     parser.add_argument("--every", type=count, default=4, help="of each experiment's settings")
-    parser.add_argument("--seed", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=100, help="plus each setting's number")
     parser.add_argument("--results", type=Path, default=Path("bsuite.jsonl"))
     parser.add_argument("--plot", type=Path, help="draw the radar plot here")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="overrides")
@@ -213,8 +213,9 @@ def main() -> None:
         settings = range(0, len(sweep_of(experiment).SETTINGS), args.every)
         for setting in [int(index)] if index else settings:
             done = [(each["experiment"], each["setting"], each["seed"]) for each in results]
-            if (experiment, setting, args.seed) not in done:
-                results.append(run(experiment, setting, args.seed, args.set))
+            seed = args.seed + setting  # Many settings differ in nothing but their seed.
+            if (experiment, setting, seed) not in done:
+                results.append(run(experiment, setting, seed, args.set))
                 print(line := json.dumps(results[-1]), flush=True)
                 with args.results.open("a") as file:
                     print(line, file=file)
