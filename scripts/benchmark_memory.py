@@ -47,6 +47,7 @@ GROUPS = {
         "cue": Row("Cue-v0", 50_000, MEMORY, {"length": 40, "cues": 5}),
         "hidden-arm": Row("HiddenArm-v0", 30_000, MEMORY, {"length": 60, "arms": 4}),
         "lock": Row("Lock-v0", 30_000, DEEP, {"length": 50, "actions": 2, "unit": 1e3}),
+        "resetting-lock": Row("Lock-v0", 30_000, DEEP, {"length": 30, "patience": 100}),
         "noisy-lock": Row("Lock-v0", 30_000, DEEP, {"length": 25, "television": True, "noise": 5}),
     },
 }

@@ -12,7 +12,7 @@ from torch import Tensor
 from per_dqn.agents import architecture, losses
 from per_dqn.agents.dqn import DQN
 from per_dqn.agents.exploration import EpsilonGreedy, Explorer, Masks
-from per_dqn.agents.haste import Haste
+from per_dqn.agents.haste import Haste, WiderGaps
 from per_dqn.agents.learner import Objective
 from per_dqn.agents.memory import best_of
 from per_dqn.agents.recurrent import RecurrentDQN
@@ -30,6 +30,7 @@ _FADING = 0.98  # Of a novelty, for each step that it lies away.
 _WORTH = 2 * SUPPORT  # Of an untried action, in learned units: twice that of any one reward.
 _NOTABLE = 0.05  # Below this promise, an n-step return may skip a state.
 _LONGEST_TURN = 1000  # Steps of seeking, or of greedy play, in an episode that goes on and on.
+_SHARE_IN_HASTE = 1 / 4  # Of the steps, for turns that seek to their end.
 _LOOP, _BREAKING_OUT = 8, 0.5  # The most steps in a loop, and epsilon within one.
 
 
@@ -52,6 +53,7 @@ class DeepDQN(DQN):
         self.counts = Counts(math.prod(task.observations.shape), actions)
         may_hasten = "gamma" in agent.fitted and settings.scales_values
         self.haste = Haste(may_hasten, settings.num_envs)
+        self._hastens, self._rules = False, (self.rule, WiderGaps(self.rule))
         self._next_novelty = torch.ones(agent.batch_size, actions, device=device)
         self._steeper = torch.ones((), device=device)  # What each step's discount is multiplied by.
 
@@ -67,6 +69,8 @@ class DeepDQN(DQN):
             promise = promise * batch.extras.get("next_mask", 1)
             wanted = _FADING * (batch.discount > 0) * promise.amax(1)
         logits = self._logits(batch.obs).gather(1, batch.action.unsqueeze(1)).squeeze(1)
+        if self._hastens:  # An uncut return may have passed a novelty by, and so is a lower bound.
+            wanted = torch.maximum(wanted, (batch.span > 1) * logits.detach().sigmoid())
         cross_entropy = torch.logaddexp(logits, torch.zeros_like(logits)) - wanted * logits
         errors = errors + _WORTH * (wanted - logits.detach().sigmoid()).abs()
         return errors, loss + losses.weighted_mean(cross_entropy, batch.weights), values
@@ -83,6 +87,8 @@ class DeepDQN(DQN):
     def update(self, batch: Batch, lr: float) -> np.ndarray:
         self._next_novelty.copy_(torch.from_numpy(self._novelty(batch.next_obs)))
         self._steeper.fill_(min(self.haste.gamma / self.settings.gamma, 1))
+        self._hastens = self.haste.way > 0
+        self.rule = self._rules[self.haste.loops]
         return super().update(batch, lr)
 
     def values(self, observations: Any) -> np.ndarray:
@@ -122,6 +128,10 @@ class Seeking(EpsilonGreedy):
 
     Once rewards are known, every other episode is greedy, so that Q is tried where it will be used.
     Either rule can repeat a few steps until the time is up, so in a loop it also acts at random.
+
+    Under haste most turns are brief: they seek for as long as the way to the goal takes, and end
+    greedily. Their returns are not cut, since one-step targets never see that a loop goes nowhere
+    if two states look alike.
     """
 
     def __init__(
@@ -132,6 +142,8 @@ class Seeking(EpsilonGreedy):
         self._learner, self._counts, self._haste = learner, learner.counts, learner.haste
         self._recent: list[list[int]] = [[] for _ in range(num_envs)]  # Checksums of steps.
         self._clocks = np.zeros(num_envs, np.int64)  # Even turns seek. An ending skips to the next.
+        self._brief = [False] * num_envs
+        self._owed = 0.0  # Steps, to the turns that seek to their end.
 
     def act(self, observations: Sequence[np.ndarray], step: int, masks: Masks = None) -> list[Any]:
         rows: Any = np.array(observations)
@@ -139,9 +151,14 @@ class Seeking(EpsilonGreedy):
         self._counts.add(rows, np.array(actions))
         return actions
 
+    def strayed(self, env_index: int) -> bool:
+        return not self._brief[env_index] and super().strayed(env_index)
+
     def note(self, env_index: int, reward: float) -> dict[str, Any]:
         self._haste.note(env_index, reward)
         self._clocks[env_index] += 1
+        if self._haste.way:
+            self._owed += _SHARE_IN_HASTE - (not self._brief[env_index])
         return {}
 
     def episode_ended(self, env_index: int) -> None:
@@ -149,24 +166,28 @@ class Seeking(EpsilonGreedy):
         self._haste.episode_ended(env_index)
         self._recent[env_index] = []
         self._clocks[env_index] += -self._clocks[env_index] % _LONGEST_TURN
+        seeks_to_the_end = self._owed > 0 and not self._clocks[env_index] // _LONGEST_TURN % 2
+        self._brief[env_index] = self._haste.way > 0 and not seeks_to_the_end
 
     def state_dict(self) -> dict[str, Any]:
         parts = {"counts": self._counts.state_dict(), "haste": self._haste.state_dict()}
-        return super().state_dict() | parts | {"recent": self._recent, "clocks": self._clocks}
+        turns = {"clocks": self._clocks, "brief": self._brief, "owed": self._owed}
+        return super().state_dict() | parts | turns | {"recent": self._recent}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._counts.load_state_dict(state["counts"])
         self._haste.load_state_dict(state["haste"])
         self._recent = [list(each) for each in state["recent"]]
-        self._clocks[:] = state["clocks"]
+        self._clocks[:], self._brief[:], self._owed = state["clocks"], state["brief"], state["owed"]
 
     def _most_promising(self, rows: np.ndarray, masks: Masks) -> list[Any]:
         values, promises = self._learner.values(rows), self._learner.promises(rows)
         flat = self._learner.scaling.flat  # Then the values are nothing but the network's noise.
-        actions = best_of(promises if flat else values + _WORTH * promises, masks)
+        free = flat or self._haste.way  # Under haste, nothing but time can be lost.
+        actions = best_of(promises if free else values + _WORTH * promises, masks)
         for index, greedy in enumerate(best_of(values, masks)):
-            if self._clocks[index] // _LONGEST_TURN % 2 and not flat:
+            if not flat and not self._seeks(index):
                 actions[index] = greedy
             if (
                 self._loops(index, rows[index], actions[index])
@@ -177,6 +198,10 @@ class Seeking(EpsilonGreedy):
             if actions[index] != greedy or promises.item(index, greedy) > _NOTABLE:
                 self._strayed.append(index)
         return actions
+
+    def _seeks(self, index: int) -> bool:
+        turn, steps = divmod(self._clocks.item(index), _LONGEST_TURN)
+        return not turn % 2 and not (self._brief[index] and steps >= self._haste.way)
 
     def _loops(self, index: int, obs: np.ndarray, action: int) -> bool:
         recent, checksum = self._recent[index], crc32(obs.data, action)

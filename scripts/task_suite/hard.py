@@ -60,7 +60,8 @@ class Lock(gym.Env):
     """Only the right action at each of `length` places opens it. Any other ends it, and pays a bit.
 
     With `television`, one wrong first action leads to pure noise instead. `noise` adds sensors that
-    mean nothing, and `dial` shows the place as one number.
+    mean nothing, and `dial` shows the place as one number. With `patience`, a wrong action leads
+    back to the start, until that many steps have passed, and one more action gives up for the bit.
     """
 
     def __init__(
@@ -71,29 +72,33 @@ class Lock(gym.Env):
         noise: int = 0,
         television: bool = False,
         dial: bool = False,
+        patience: int = 0,
     ) -> None:
+        self._patience, self._giving_up = patience, actions
         self._code = np.random.default_rng(length).integers(actions, size=length)
         self._channel = (self._code[0] + 1) % actions
         self._unit, self._noise, self._television = unit, noise, television
         self._places = np.arange(length + 1)[:, None] * unit if dial else np.eye(length + 1)
         size = self._places.shape[1] + noise + 8 * television
         self.observation_space = spaces.Box(-np.inf, np.inf, (size,))
-        self.action_space = spaces.Discrete(actions)
+        self.action_space = spaces.Discrete(actions + bool(patience))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         super().reset(seed=seed)
-        self._place = self._watched = 0
+        self._place = self._watched = self._clock = 0
         return self._observe(), {}
 
     def step(self, action: int) -> Any:
+        self._clock += 1
         if self._watched or (self._television and not self._place and action == self._channel):
             self._watched += 1
             return self._observe(), 0.0, False, self._watched == len(self._code), {}
-        if action != self._code[self._place]:
+        right = action == self._code[self._place]
+        if not right and (not self._patience or action == self._giving_up):
             return self._observe(), 0.1 * self._unit, True, False, {}
-        self._place += 1
+        self._place = self._place + 1 if right else 0
         opened = self._place == len(self._code)
-        return self._observe(), opened * self._unit, opened, False, {}
+        return self._observe(), opened * self._unit, opened, self._clock == self._patience, {}
 
     def _observe(self) -> np.ndarray:
         noise = self.np_random.normal(size=self._noise + 8 * self._television)
