@@ -1,6 +1,15 @@
+import numpy as np
 import pytest
+import torch
+from helpers import TINY, learner_for, settings_for
 
-from per_dqn.agents.haste import Haste
+from per_dqn.agents.haste import Haste, WiderGaps
+from per_dqn.agents.heads import Head
+from per_dqn.agents.target_rules import TargetRule
+from per_dqn.agents.transfer import Tensors
+
+DEEP = f"{TINY} explore=deep presets=false normalize.values=true agent.epsilon_end=0"
+DEEP += " agent.epsilon_start=0"
 
 
 def gamma_after(*episodes, loops=True):
@@ -18,8 +27,9 @@ def gamma_after(*episodes, loops=True):
 
 def test_gamma_follows_the_shortest_way_to_the_goal():
     episodes = (500, 0.0), (300, 0.4), (500, 0.1), (500, 0.0), (100, 0.8), (200, 0.8)
-    assert gamma_after(*episodes) == 0.98
-    assert gamma_after(*episodes, (5, 1.0)) == 0.95
+    assert gamma_after(*episodes) == pytest.approx(0.97)
+    for way, gamma in (30, 0.95), (8, 11 / 12), (1, 0.8):
+        assert gamma_after(*episodes, (way, 1.0)) == pytest.approx(gamma)
     assert gamma_after(*episodes, loops=False) == 1
 
 
@@ -36,3 +46,31 @@ def test_gamma_follows_the_shortest_way_to_the_goal():
 )
 def test_gamma_stays_wherever_it_could_change_the_best_policy(episodes):
     assert gamma_after(*episodes) == 1
+
+
+def test_wider_gaps_take_from_an_action_what_it_lags_behind_the_best_legal_one():
+    values, ones = torch.tensor([[9.0, 5.0, 1.0]] * 3), torch.ones(3)
+    mask = torch.tensor([[True, True, True], [True, True, True], [False, True, True]])
+    batch = Tensors(values, torch.tensor([0, 2, 2]), ones, values + 1, ones / 2, ones)
+    networks = [torch.nn.Identity()] * 2
+    head = Head(settings_for(DEEP).agent)
+    found = WiderGaps(TargetRule()).targets(batch.with_extras({"mask": mask}), head, *networks)
+    assert found.tolist() == [6, 6 - 0.75 * 8, 6 - 0.75 * 4]
+
+
+def test_under_haste_a_quarter_of_the_steps_seek_to_the_end_and_the_others_are_not_cut():
+    learner, obs = learner_for(DEEP), np.zeros((1, 4), np.float32)
+    learner.values = lambda _: np.array([[1e6, 0.0]])  # Far more than any promise is worth.
+    learner.promises = lambda _: np.array([[0.0, 1.0]])
+    learner.scaling.flat, learner.haste.loops = False, True
+    explorer, episodes = learner.build_explorer(settings_for(DEEP), 0), []
+    for length in [2] + [10] * 80:
+        actions, cuts = "", 0
+        for step in range(length):
+            actions += str(explorer.act(obs + step, 1)[0])
+            cuts += explorer.strayed(0)
+            explorer.note(0, float(step == length - 1))
+        explorer.episode_ended(0)
+        episodes.append((actions, cuts))
+    counts = {kind: episodes.count(kind) for kind in episodes[1:]}
+    assert counts == {("0000000000", 0): 40, ("1100000000", 0): 20, ("1111111111", 10): 20}

@@ -206,6 +206,7 @@ def test_onnx_takes_the_state_and_gives_the_next(run):
     [
         ("memory=true env=Pendulum-v1", "memory is for DQN"),
         ("explore=deep env=Pendulum-v1", "explore=deep is for DQN"),
+        (f"{MEMORY} train.compile=true", "neither train.compile"),
         (f"{MEMORY} hindsight=4", "can't use hindsight"),
         (f"{MEMORY} agent.batch_size=20", "multiple of recurrent.length"),
         ("agent._target_=per_dqn.agents.DeepDQN", "explore=deep"),
@@ -243,6 +244,7 @@ def test_the_keys_combine_with_the_rest(job):
         ("HiddenArm", "memory=true steps=30000", {"length": 60, "arms": 4}, 0.8),
         ("Lock", "explore=deep steps=30000", {"length": 50, "actions": 2, "unit": 1e3}, 990),
         ("Lock", "explore=deep steps=30000", {"length": 25, "television": True, "noise": 5}, 0.99),
+        ("Lock", "explore=deep steps=30000", {"length": 30, "patience": 100}, 0.99),
         ("Lock", "memory=true explore=deep steps=10000", {"length": 10, "actions": 4}, 0.99),
     ],
 )
