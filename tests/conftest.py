@@ -1,4 +1,6 @@
+import gc
 import importlib.util
+import logging
 import os
 import tempfile
 
@@ -21,6 +23,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection walks through all that has been imported.
 
 
 @pytest.hookimpl(wrapper=True)
@@ -52,11 +58,15 @@ def cli(monkeypatch, capfd):
         monkeypatch.setattr("sys.argv", [f"{command}.py", *map(str, arguments)])
         monkeypatch.syspath_prepend(os.getcwd())  # Also undoes the command's own change to it.
         capfd.readouterr()
-        code = 0
+        code, logger = 0, logging.getLogger()
+        level, handlers = logger.level, logger.handlers.copy()
         try:
             importlib.import_module(f"per_dqn.cli.{command}").main()
         except SystemExit as stop:
             code = stop.code
+        finally:  # Hydra's --info turns on debug output, for every library.
+            logger.setLevel(level)
+            logger.handlers[:] = handlers
         return code, *capfd.readouterr()
 
     return run

@@ -238,7 +238,7 @@ class Learner(abc.ABC):
 
     def _own_tensors(self) -> dict[str, Tensor]:
         """Those that a subclass keeps outside its networks, such as a counter."""
-        tensors = {name: value for name, value in vars(self).items() if type(value) is Tensor}
+        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
         return {name: tensor for name, tensor in tensors.items() if not tensor.requires_grad}
 
 

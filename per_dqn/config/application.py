@@ -47,7 +47,8 @@ class Location(NamedTuple):
 
 def hydra_compose(location: Location, lines: Sequence[str], job: int = 0, cwd: str = ".") -> Any:
     with our_hydra(location), explained_errors():
-        hydra.initialize(config_path=None, version_base="1.3")
+        # Plain `initialize` would read the source of the whole call stack.
+        hydra.initialize_config_dir(str(CONFIG_DIR), version_base="1.3")
         config = hydra.compose(location.name, list(lines), return_hydra_config=True)
     if "env" not in config.hydra.runtime.choices:
         raise SettingsError(f"begin {location.name} with the line: defaults: [train, _self_]")

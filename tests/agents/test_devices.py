@@ -31,10 +31,12 @@ JOBS = [
     "env=Pendulum-v1 agent=td3 agent.policy_delay=1 agent.max_grad_norm=1",
     f"{IMAGES} +env_kwargs.action=box agent=ddpg",
 ]
+KEYS = "memory=true explore=deep recurrent.length=8 env=FrozenLake-v1"
+slow = pytest.mark.learning
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-def on_a_pretend_device():
+def on_a_pretend_device(jobs):
     import pretend_device
 
     def on(device, call, *arguments, **settings):
@@ -42,7 +44,7 @@ def on_a_pretend_device():
         return call(*arguments, **settings)
 
     device, adam._ONE_CALL_ON = pretend_device.DEVICE, ()
-    for job in JOBS:
+    for job in jobs:
         job += " backend=torch train.horizon=80 train.every=5 eval.max_steps=3"
         expected = final_state(on("cpu", train, f"{job} steps=80").run_dir)["learner"]
         begun = on(device, train, f"{job} steps=60")
@@ -52,6 +54,8 @@ def on_a_pretend_device():
         policy = load_policy(begun, "last")
         assert {weights.device.type for weights in policy.parameters()} == {"cpu"}
 
+        if job.startswith(KEYS):  # Counts and states cross too.
+            continue
         learner, batch = learner_for(job, device), random_batch(job, np.random.default_rng(0))
         pretend_device.crossings.clear()
         learner.update(batch, 1e-3)
@@ -59,8 +63,13 @@ def on_a_pretend_device():
     as_python(ROOT / "scripts/export.py", begun.run_dir, "--output", "policy.onnx")
 
 
-def test_every_agent_trains_on_a_device_to_the_cpus_weights_and_resumes_both_ways(tmp_path):
-    code, output = finish(fork(on_a_pretend_device))
+@pytest.mark.parametrize(
+    "jobs",
+    [JOBS[::4], pytest.param(JOBS, marks=slow), pytest.param([KEYS], marks=slow)],
+    ids=["dqn and sac", "all", "both keys"],
+)
+def test_an_agent_trains_on_a_device_to_the_cpus_weights_and_resumes_both_ways(jobs, tmp_path):
+    code, output = finish(fork(on_a_pretend_device, jobs))
     assert code == 0, output
     assert (tmp_path / "policy.onnx").stat().st_size > 1000
 

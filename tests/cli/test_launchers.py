@@ -32,6 +32,7 @@ def test_joblib_survives_a_job_that_kills_its_process():
     assert alive.read_settings().threads == 1
 
 
+@pytest.mark.learning
 def test_the_optuna_example_searches_alpha_beta_and_the_learning_rate(cli):
     search = "--config-name search hydra/launcher=basic hydra.sweeper.n_trials=3 run_dir=search"
     search += " backend=torch"
@@ -67,6 +68,7 @@ def test_workers_take_the_gpus_in_turn(monkeypatch, visible, kept):
 
 
 @posix_only
+@pytest.mark.learning
 def test_a_preempted_submitit_job_is_requeued_and_resumes():
     job = f"{TINY} env=faulty:Slow-v0 steps=3000 backend=torch train.every=20 checkpoint.every=0"
     options = "hydra/launcher=submitit_local --seeds 1 --output out"

@@ -4,6 +4,7 @@ import contextlib
 import socket
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -20,8 +21,9 @@ from per_dqn.agents import DQN
 from per_dqn.agents.exploration import EpsilonGreedy
 from per_dqn.distributed import wire
 from per_dqn.distributed.actor import Outbox, actors_settings, epsilon_of
-from per_dqn.distributed.apex import learner_threads
+from per_dqn.distributed.apex import learner_threads, run_learner
 from per_dqn.distributed.frames import FrameReceiver, FrameSender
+from per_dqn.errors import SettingsError
 from per_dqn.replay.building import build_replay
 from per_dqn.run.archive import read_archive
 from per_dqn.run.folder import RunFolder
@@ -233,6 +235,12 @@ def test_without_torchrun_it_says_how_to_start(cli):
     code, _, err = cli("env=CartPole-v1", command="apex")
     assert code == 2
     assert "torchrun --nproc-per-node 3" in err
+
+
+@pytest.mark.parametrize("key", ["memory=true", "explore=deep"])
+def test_memory_and_deep_exploration_are_refused_by_name(key):
+    with pytest.raises(SettingsError, match=key):
+        run_learner(SimpleNamespace(settings=settings_for(key)), "apex")
 
 
 def test_the_actors_epsilons():
