@@ -206,5 +206,5 @@ class Seeking(EpsilonGreedy):
     def _loops(self, index: int, obs: np.ndarray, action: int) -> bool:
         recent, checksum = self._recent[index], crc32(obs.data, action)
         self._recent[index] = [checksum, *recent[: _LOOP - 1]]
-        self._haste.loops |= checksum in recent
+        self._haste.loops |= recent.count(checksum) > 1  # One repeat may be a coincidence.
         return checksum in recent

@@ -74,3 +74,13 @@ def test_under_haste_a_quarter_of_the_steps_seek_to_the_end_and_the_others_are_n
         episodes.append((actions, cuts))
     counts = {kind: episodes.count(kind) for kind in episodes[1:]}
     assert counts == {("0000000000", 0): 40, ("1100000000", 0): 20, ("1111111111", 10): 20}
+
+
+def test_play_counts_as_looping_once_a_step_comes_a_third_time():
+    learner, found = learner_for(DEEP), []
+    learner.promises = lambda _: np.array([[0.0, 1.0]])
+    explorer = learner.build_explorer(settings_for(DEEP), 0)
+    for place in 1, 2, 1, 3, 1:
+        explorer.act(np.full((1, 4), place, np.float32), 1)
+        found.append(learner.haste.loops)
+    assert found == [False, False, False, False, True]
