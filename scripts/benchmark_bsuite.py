@@ -230,7 +230,7 @@ def main() -> None:
     means = {tag: statistics.fmean(values) if values else np.nan for tag, values in tagged.items()}
     print(", ".join(f"{tag} {mean:.2f}" for tag, mean in means.items()))
     if args.plot:
-        plot(means, f"only {len(results)} runs, of {len(scores)} experiments", args.plot)
+        plot(means, f"a sample: {len(results)} runs, {len(scores)} experiments", args.plot)
 
 
 if __name__ == "__main__":
