@@ -51,9 +51,11 @@ class DeepDQN(DQN):
         )
         self.guide = self.add_network("guide", guide)
         self.counts = Counts(math.prod(task.observations.shape), actions)
-        may_hasten = "gamma" in agent.fitted and settings.scales_values
+        may_hasten = "gamma" in agent.fitted and settings.scales_values and not settings.demos
         self.haste = Haste(may_hasten, settings.num_envs)
-        self._hastens, self._rules = False, (self.rule, WiderGaps(self.rule))
+        # Munchausen widens gaps itself. Twice over, a better action could stay suppressed.
+        wider = WiderGaps(self.rule) if agent.rule in ("double", "max") else self.rule
+        self._hastens, self._rules = False, (self.rule, wider)
         self._next_novelty = torch.ones(agent.batch_size, actions, device=device)
         self._steeper = torch.ones((), device=device)  # What each step's discount is multiplied by.
 

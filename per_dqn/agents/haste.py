@@ -14,7 +14,7 @@ from per_dqn.agents.transfer import Tensors
 from per_dqn.networks.greedy import best_legal
 
 _WIDENING = 0.75  # Gaps grow by 1 / (1 - this).
-_SHORTEST_HORIZON, _USUAL_HORIZON = 5, 20  # Of 1 / (1 - gamma).
+_LOWEST_GAMMA = 0.95  # The shortest way may be that of a lucky start, and others far longer.
 
 
 class WiderGaps(TargetRule):
@@ -42,7 +42,7 @@ class Haste:
     def __init__(self, applies: bool, num_envs: int) -> None:
         self._applies, self.loops = applies, False
         self._lengths, self._rewards = [0] * num_envs, [0.0] * num_envs
-        self._endings: dict[int, float] = {}  # What the episodes of each length have paid.
+        self._endings: list[tuple[int, float]] = []  # Each length and pay that has occurred.
         self._shortest = 0
 
     @property
@@ -52,10 +52,8 @@ class Haste:
 
     @property
     def gamma(self) -> float:
-        """The most that gamma should be. A step counts most where the horizon is about the way."""
-        way = self.way
-        horizon = max(_SHORTEST_HORIZON, min(1.5 * way, _USUAL_HORIZON), way / 3)
-        return 1 - 1 / horizon if way else 1.0
+        """The most that gamma should be."""
+        return max(_LOWEST_GAMMA, 1 - 3 / self.way) if self.way else 1.0
 
     def note(self, env_index: int, reward: float) -> None:
         self._applies &= reward >= 0 and not self._rewards[env_index]
@@ -65,26 +63,26 @@ class Haste:
     def episode_ended(self, env_index: int) -> None:
         length, reward = self._lengths[env_index], self._rewards[env_index]
         self._lengths[env_index], self._rewards[env_index] = 0, 0.0
-        if not self._applies or self._endings.get(length) == reward:
+        if not self._applies or (length, reward) in self._endings:
             return
-        # The goal may be reached in the very last step that the time limit allows.
-        at_the_limit = not (reward and self._endings.get(length))
-        self._applies = length not in self._endings or at_the_limit
-        self._endings[length] = min(reward, self._endings.get(length, reward))
-        paid = [self._endings[steps] for steps in sorted(self._endings)]
-        self._applies &= paid == sorted(paid, reverse=True) and paid.count(0) <= 1
-        if paid[0]:
-            self._shortest = min(self._endings)
+        self._endings = sorted([*self._endings, (length, reward)], key=lambda x: (x[0], -x[1]))
+        paid = [pay for _, pay in self._endings]
+        goals = [steps for steps, pay in self._endings if pay]
+        limits = [steps for steps, pay in self._endings if not pay]
+        self._applies = paid == sorted(paid, reverse=True) and len(limits) <= 1
+        self._applies &= len(set(goals)) == len(goals)
+        # Where all episodes take the whole time, none is the quicker.
+        self._shortest = goals[0] if goals and goals[0] not in limits else 0
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "switches": [self._applies, self.loops],
             "open": [self._lengths, self._rewards],
-            "endings": [list(self._endings), list(self._endings.values())],
+            "endings": [list(ending) for ending in self._endings],
             "shortest": self._shortest,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._applies, self.loops = state["switches"]
         self._lengths, self._rewards = map(list, state["open"])
-        self._endings, self._shortest = dict(zip(*state["endings"], strict=True)), state["shortest"]
+        self._endings, self._shortest = list(map(tuple, state["endings"])), state["shortest"]

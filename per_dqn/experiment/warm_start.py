@@ -21,9 +21,10 @@ def adopt(settings: Settings, trust: bool, say: Callable[[str], None]) -> Settin
         with trusted(folder.root, trust or own_network, ["network"]):
             if source.agent.actions != settings.agent.actions:
                 raise SettingsError(f"its agent is {source.agent.name}, not {settings.agent.name}")
+            if source.memory != settings.memory:  # Too much hangs on it to be taken over.
+                raise SettingsError(f"its weights need memory={str(source.memory).lower()}")
     changes: dict[str, Any] = {
         "network": settings.network if own_network else source.network,
-        "memory": source.memory,
         "recurrent": _with(settings.recurrent, source.recurrent, "size"),
         "normalize": source.normalize.model_copy(update={"values": source.scales_values}),
         "preprocess": _with(settings.preprocess, source.preprocess, "frame_stack", "image"),

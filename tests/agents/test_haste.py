@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, learner_for, settings_for
+from helpers import TINY, learner_for, random_batch, settings_for
 
 from per_dqn.agents.haste import Haste, WiderGaps
 from per_dqn.agents.heads import Head
@@ -28,8 +28,7 @@ def gamma_after(*episodes, loops=True):
 def test_gamma_follows_the_shortest_way_to_the_goal():
     episodes = (500, 0.0), (300, 0.4), (500, 0.1), (500, 0.0), (100, 0.8), (200, 0.8)
     assert gamma_after(*episodes) == pytest.approx(0.97)
-    for way, gamma in (30, 0.95), (8, 11 / 12), (1, 0.8):
-        assert gamma_after(*episodes, (way, 1.0)) == pytest.approx(gamma)
+    assert gamma_after(*episodes, (1, 1.0)) == 0.95
     assert gamma_after(*episodes, loops=False) == 1
 
 
@@ -38,6 +37,8 @@ def test_gamma_follows_the_shortest_way_to_the_goal():
     [
         pytest.param([(50, 0.0)], id="no goal yet"),
         pytest.param([(1, 0.1), (30, 1.0)], id="a larger reward lies farther"),
+        pytest.param([(1, 0.1), (25, 0.0), (25, 1.0)], id="or at the time limit"),
+        pytest.param([(30, 1.0), (30, 0.0)], id="all episodes are as long"),
         pytest.param([(3, 0.9), (3, 0.2)], id="waiting may bring a better offer"),
         pytest.param([(50, 0.0), (9, 1.0), (20, 0.0)], id="there is a way to fail"),
         pytest.param([(9, 1.0), (20, -1.0)], id="or a penalty"),
@@ -84,3 +85,12 @@ def test_play_counts_as_looping_once_a_step_comes_a_third_time():
         explorer.act(np.full((1, 4), place, np.float32), 1)
         found.append(learner.haste.loops)
     assert found == [False, False, False, False, True]
+
+
+@pytest.mark.parametrize(("job", "widens"), [("", True), ("agent.munchausen=true", False)])
+def test_gaps_widen_once_play_loops_unless_the_rule_widens_them_itself(job, widens):
+    learner = learner_for(job := f"{DEEP} {job}")
+    batch, found = random_batch(job, np.random.default_rng(0)), []
+    for learner.haste.loops in False, True:
+        found.append(learner.update(batch, lr=0.0).tolist())
+    assert (found[0] != found[1]) == widens

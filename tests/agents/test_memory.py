@@ -173,6 +173,12 @@ def test_a_policy_says_what_it_lacks(run):
             call()
 
 
+def test_init_from_asks_for_the_memory_that_its_weights_need(run):
+    with pytest.raises(SettingsError, match="need memory=true"):
+        train(DOORS, init_from=run)
+    assert train(f"{SMALL} {DOORS} steps=10", init_from=run).summary["steps"] == 10
+
+
 def test_evaluation_plays_as_a_user_does(run):
     policy, seen = per_dqn.load_policy(run, "last"), []
     with build(settings_for(f"{TINY} {SMALL} {DOORS} explore=deep"), Console(quiet=True)) as built:
