@@ -30,7 +30,8 @@ _FADING = 0.98  # Of a novelty, for each step that it lies away.
 _WORTH = 2 * SUPPORT  # Of an untried action, in learned units: twice that of any one reward.
 _NOTABLE = 0.05  # Below this promise, an n-step return may skip a state.
 _LONGEST_TURN = 1000  # Steps of seeking, or of greedy play, in an episode that goes on and on.
-_SHARE_IN_HASTE = 1 / 4  # Of the steps, for turns that seek to their end.
+# Under haste, the share of steps for turns that seek to their end: at first, and from half way on.
+_SHARES_IN_HASTE = 0.5, 0.02
 _LOOP, _BREAKING_OUT = 8, 0.5  # The most steps in a loop, and epsilon within one.
 
 
@@ -105,7 +106,8 @@ class DeepDQN(DQN):
         agent = self.settings
         start = max(agent.epsilon_start, agent.epsilon_end)
         scheduled = Linear(start, agent.epsilon_end, agent.epsilon_fraction * settings.horizon)
-        return Seeking(self, epsilon or scheduled.at, settings.num_envs, seed)
+        share = Linear(*_SHARES_IN_HASTE, settings.horizon / 2)
+        return Seeking(self, epsilon or scheduled.at, share, settings.num_envs, seed)
 
     def _values(self, obs: Tensor) -> Tensor:
         return self.policy.values(self.inputs(obs))
@@ -137,7 +139,12 @@ class Seeking(EpsilonGreedy):
     """
 
     def __init__(
-        self, learner: DeepDQN, epsilon: Callable[[int], float], num_envs: int, seed: Any
+        self,
+        learner: DeepDQN,
+        epsilon: Callable[[int], float],
+        share: Linear,
+        num_envs: int,
+        seed: Any,
     ) -> None:
         actions = learner.task.actions.size
         super().__init__(self._most_promising, actions, epsilon, None, num_envs, seed, True)
@@ -145,12 +152,14 @@ class Seeking(EpsilonGreedy):
         self._recent: list[list[int]] = [[] for _ in range(num_envs)]  # Checksums of steps.
         self._clocks = np.zeros(num_envs, np.int64)  # Even turns seek. An ending skips to the next.
         self._brief = [False] * num_envs
-        self._owed = 0.0  # Steps, to the turns that seek to their end.
+        self._share, self._owed = share, 0.0  # Steps, to the turns that seek to their end.
 
     def act(self, observations: Sequence[np.ndarray], step: int, masks: Masks = None) -> list[Any]:
         rows: Any = np.array(observations)
         actions = super().act(rows, step, masks)
         self._counts.add(rows, np.array(actions))
+        if self._haste.way:
+            self._owed += len(rows) * self._share.at(step) - self._brief.count(False)
         return actions
 
     def strayed(self, env_index: int) -> bool:
@@ -159,8 +168,6 @@ class Seeking(EpsilonGreedy):
     def note(self, env_index: int, reward: float) -> dict[str, Any]:
         self._haste.note(env_index, reward)
         self._clocks[env_index] += 1
-        if self._haste.way:
-            self._owed += _SHARE_IN_HASTE - (not self._brief[env_index])
         return {}
 
     def episode_ended(self, env_index: int) -> None:

@@ -59,7 +59,8 @@ def test_wider_gaps_take_from_an_action_what_it_lags_behind_the_best_legal_one()
     assert found.tolist() == [6, 6 - 0.75 * 8, 6 - 0.75 * 4]
 
 
-def test_under_haste_a_quarter_of_the_steps_seek_to_the_end_and_the_others_are_not_cut():
+@pytest.mark.parametrize(("clock", "whole"), [(75, 21), (150, 2)])  # 26% and 2% of 80 episodes.
+def test_under_haste_ever_fewer_turns_seek_to_the_end_and_the_others_are_not_cut(clock, whole):
     learner, obs = learner_for(DEEP), np.zeros((1, 4), np.float32)
     learner.values = lambda _: np.array([[1e6, 0.0]])  # Far more than any promise is worth.
     learner.promises = lambda _: np.array([[0.0, 1.0]])
@@ -68,13 +69,13 @@ def test_under_haste_a_quarter_of_the_steps_seek_to_the_end_and_the_others_are_n
     for length in [2] + [10] * 80:
         actions, cuts = "", 0
         for step in range(length):
-            actions += str(explorer.act(obs + step, 1)[0])
+            actions += str(explorer.act(obs + step, clock)[0])
             cuts += explorer.strayed(0)
             explorer.note(0, float(step == length - 1))
         explorer.episode_ended(0)
         episodes.append((actions, cuts))
     counts = {kind: episodes.count(kind) for kind in episodes[1:]}
-    assert counts == {("0000000000", 0): 40, ("1100000000", 0): 20, ("1111111111", 10): 20}
+    assert counts == {("0" * 10, 0): 40, ("11" + "0" * 8, 0): 40 - whole, ("1" * 10, 10): whole}
 
 
 def test_play_counts_as_looping_once_a_step_comes_a_third_time():
