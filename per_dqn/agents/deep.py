@@ -71,6 +71,8 @@ class DeepDQN(DQN):
             promise = torch.maximum(self._next_novelty, self._logits(batch.next_obs).sigmoid())
             promise = promise * batch.extras.get("next_mask", 1)
             wanted = _FADING * (batch.discount > 0) * promise.amax(1)
+            if "too_good" in batch.extras:  # Only going back can tell a treasure from a glitch.
+                wanted = torch.where(batch.too_good, 1.0, wanted)
         logits = self._logits(batch.obs).gather(1, batch.action.unsqueeze(1)).squeeze(1)
         if self._hastens:  # An uncut return may have passed a novelty by, and so is a lower bound.
             wanted = torch.maximum(wanted, (batch.span > 1) * logits.detach().sigmoid())
@@ -85,7 +87,11 @@ class DeepDQN(DQN):
             "reward": raw.reward * steeper,
             "discount": raw.discount * steeper * self._steeper,
         }
-        return super().prepare(raw._replace(**hastened))
+        batch = super().prepare(raw._replace(**hastened))
+        if not self.scaling.scales_values:
+            return batch
+        too_good = self.scaling.too_good(raw.reward, raw.span, raw.extras.get("origin", 0.0))
+        return batch.with_extras({**batch.extras, "too_good": too_good})
 
     def update(self, batch: Batch, lr: float) -> np.ndarray:
         self._next_novelty.copy_(torch.from_numpy(self._novelty(batch.next_obs)))

@@ -86,7 +86,8 @@ class RecurrentDQN(DQN):
 
     def prepare(self, raw: Tensors) -> Tensors:
         seen = self.policy.scaled_reward(raw.reward + raw.extras.get("origin", 0.0), self.scaling)
-        return super().prepare(raw).with_extras({**raw.extras, "seen_reward": seen})
+        batch = super().prepare(raw)
+        return batch.with_extras({**batch.extras, "seen_reward": seen})
 
     def update(self, batch: Batch, lr: float) -> np.ndarray:
         """Also puts the states that it computed into the batch, for the buffer to keep."""

@@ -81,6 +81,11 @@ class Scaling(nn.Module):
         reward = excess.clamp(low, high) - (step_offset - level) * span
         return (reward - shift * (1 - discount)) * gain
 
+    def too_good(self, reward: Tensor, span: Tensor, origin: Tensor | float = 0.0) -> Tensor:
+        """Which of these rewards do not count in full until they recur."""
+        level, _, high = self.fence.unbind()
+        return reward + (origin - level) * span > high
+
     def bounded(self, values: Tensor, spare: Tensor | float = 0.0) -> Tensor:
         """Values to bootstrap from. Past the bounds, an error could only feed on itself."""
         if not self.scales_values:

@@ -95,3 +95,13 @@ def test_gaps_widen_once_play_loops_unless_the_rule_widens_them_itself(job, wide
     for learner.haste.loops in False, True:
         found.append(learner.update(batch, lr=0.0).tolist())
     assert (found[0] != found[1]) == widens
+
+
+@pytest.mark.parametrize(("fence", "promise"), [(0.5, 1), (2.0, 0)])
+def test_the_guide_leads_back_to_a_reward_that_has_yet_to_recur(fence, promise):
+    learner, batch = learner_for(DEEP), random_batch(DEEP, np.random.default_rng(0))
+    batch.reward[:], batch.discount[:], learner.scaling.fence[2] = 1, 0, fence
+    for _ in range(40):
+        learner.update(batch, lr=0.05)
+    learner.counts.of = lambda rows: np.full((len(rows), 2), 100.0)
+    assert learner.promises(batch.obs)[range(8), batch.action] == pytest.approx(promise, abs=0.1)
