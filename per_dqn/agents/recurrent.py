@@ -14,7 +14,7 @@ from per_dqn.agents.exploration import Act, Explorer, Masks
 from per_dqn.agents.memory import Memory, Remembering, best_of
 from per_dqn.agents.transfer import Tensors
 from per_dqn.config import Settings
-from per_dqn.config.settings import DQNSettings
+from per_dqn.config.settings import BUILT_IN_NETWORK, DQNSettings
 from per_dqn.envs.episodes import Episodes
 from per_dqn.envs.task import Task
 from per_dqn.errors import SettingsError
@@ -140,7 +140,7 @@ class RecurrentDQN(DQN):
             atoms=head.size,
             noise_std=agent.noise_std if agent.noisy else None,
             layer_norm=section.layer_norm,
-            activation=section.activation,
+            activation=section.activation if section.target == BUILT_IN_NETWORK else "relu",
         )
         network = Recurrent(encoder, reader, width, size, actions)
         return RecurrentQ(network, head, size, actions, settings.preprocess.clip_rewards)
