@@ -21,8 +21,9 @@ from per_dqn.agents.transfer import Tensors
 from per_dqn.config import Settings
 from per_dqn.config.settings import SUPPORT
 from per_dqn.envs.task import Task
-from per_dqn.replay import Batch
+from per_dqn.replay import Batch, Field
 from per_dqn.replay.counts import Counts
+from per_dqn.replay.fields import Mask
 
 _HIDDEN = (64, 64)
 _FIRST_LOGIT = -5.0  # So that an untrained guide does not outvote the counts.
@@ -59,6 +60,13 @@ class DeepDQN(DQN):
         self._hastens, self._rules = False, (self.rule, wider)
         self._next_novelty = torch.ones(agent.batch_size, actions, device=device)
         self._steeper = torch.ones((), device=device)  # What each step's discount is multiplied by.
+
+    @classmethod
+    def fields(cls, settings: Settings, task: Task) -> list[Field]:
+        """A gap is measured from the best action that was legal."""
+        fields = super().fields(settings, task)
+        lacks_mask = task.masked and not any(field.name == Mask.name for field in fields)
+        return [*fields, Mask(task.actions.size)] if lacks_mask else fields
 
     def objectives(self) -> list[Objective]:
         first, *others = super().objectives()

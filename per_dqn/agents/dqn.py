@@ -98,7 +98,7 @@ class DQN(Learner):
         agent = settings.agent
         if not task.masked:
             return []
-        needs_both = agent.rule == "munchausen" or bool(settings.demos) or cls.explores == "deep"
+        needs_both = agent.rule == "munchausen" or bool(settings.demos)
         return [NextMask(task.actions.size), *[Mask(task.actions.size)] * needs_both]
 
     @classmethod

@@ -1,7 +1,7 @@
 """Two remedies for play that goes round in loops.
 
 Near a gamma of 1, a wasted step costs less than the network's error, and greedy play walks in
-circles. Wider gaps are always safe. A lower gamma is so only while it can't change the best ending.
+circles. Wider gaps suit any task. A lower gamma does only while it can't change the best ending.
 """
 
 from typing import Any

@@ -76,15 +76,13 @@ class Scaling(nn.Module):
     ) -> Tensor:
         """The rewards under which the network's values come out as `(Q - shift) * gain`."""
         (shift, gain, step_offset), (level, low, high) = self.value.unbind(), self.fence.unbind()
-        # Large terms that nearly cancel meet first, so that float32 keeps what is left.
-        excess = reward + (origin - level) * span
-        reward = excess.clamp(low, high) - (step_offset - level) * span
+        reward = self._excess(reward, span, origin).clamp(low, high) - (step_offset - level) * span
         return (reward - shift * (1 - discount)) * gain
 
     def too_good(self, reward: Tensor, span: Tensor, origin: Tensor | float = 0.0) -> Tensor:
         """Which of these rewards do not count in full until they recur."""
-        level, _, high = self.fence.unbind()
-        return reward + (origin - level) * span > high
+        _, _, high = self.fence.unbind()
+        return self._excess(reward, span, origin) > high
 
     def bounded(self, values: Tensor, spare: Tensor | float = 0.0) -> Tensor:
         """Values to bootstrap from. Past the bounds, an error could only feed on itself."""
@@ -100,6 +98,10 @@ class Scaling(nn.Module):
         shift, gain, step_offset = self.value.unbind()
         values = shift + torch.where(gain > 0, values / gain, 0.0)
         return values + step_offset * self._span_left(obs) if step_offset else values
+
+    def _excess(self, reward: Tensor, span: Tensor, origin: Tensor | float) -> Tensor:
+        """Large terms that nearly cancel meet first, so that float32 keeps what is left."""
+        return reward + (origin - self.fence[0]) * span
 
     def _span_left(self, obs: Tensor | None) -> Tensor | float:
         """What a reward of 1 a step comes to, from here to the episode's end."""
