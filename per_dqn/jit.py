@@ -9,17 +9,19 @@ import functools
 import hashlib
 import pickle
 import sys
-import tempfile
-import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
+import numpy as np
 from filelock import FileLock, Timeout
 from llvmlite import ir
 from numba.core import caching, cgutils, event, serialize
-from numba.extending import intrinsic
+from numba.core.compiler import CompileResult
+from numba.extending import intrinsic, register_jitable
+
+from per_dqn import cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -30,60 +32,86 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and keep the machine code on disk."""
     compiled = numba.njit(**_OPTIONS)(function)
-    with contextlib.suppress(RuntimeError):  # No cache folder is writable.
-        compiled._cache = _Cache(function)
+    compiled._cache = _Cache(function)
     return cast(Function, compiled)
 
 
-class _Cache(caching.FunctionCache):
-    """Keeps each compiled version in one file, named by all that its machine code depends on.
+class Leading(NamedTuple):
+    """In a `Call`, `array[:count]`, with what the 0-d `count` holds by then."""
+
+    array: np.ndarray
+    count: np.ndarray  # type: ignore[assignment]
+
+
+class Call:
+    """A kernel and its arguments, for native code to call again and again.
+
+    A 0-d array stands for the number that it holds by then.
+    """
+
+    def __init__(self, function: Any, *arguments: np.ndarray | Leading | int | float) -> None:
+        self.function, self.arguments = function, arguments
+
+
+def native_form(call: Call) -> tuple[int, list[np.ndarray], str]:
+    """The kernel's address, its arguments as Numba's words, and the type of its result."""
+    types, words = [], []
+    for each in call.arguments:
+        array = each.array if isinstance(each, Leading) else np.asarray(each)
+        if not array.ndim:
+            assert array.itemsize == 8
+            types.append(numba.typeof(array.item()))
+            words.append(array)
+            continue
+        types.append(numba.typeof(array))
+        size, *shape = [each.count] * 2 if isinstance(each, Leading) else [array.size, *array.shape]
+        fields = 0, 0, size, array.itemsize, array.ctypes.data, *shape, *array.strides
+        words += map(np.asarray, fields)  # The first two would say who owns the memory.
+    if tuple(types) not in call.function.overloads:
+        call.function.compile(tuple(types))
+    compiled = call.function.overloads[tuple(types)]
+    address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+    return address, words, str(compiled.signature.return_type)
+
+
+class _Cache(caching.NullCache):
+    """Keeps each compiled version under a name made of all that its machine code depends on.
 
     Numba's own cache has an index of numbered files, which a failed write or a second kind of CPU
     can leave pointing at the wrong code, and it misses edits to what a kernel calls.
     """
 
     def __init__(self, function: Any) -> None:
-        super().__init__(function)
-        self._kernel = f"{function.__module__}.{function.__name__}"
-        self._sources = _digest_of_sources(Path(function.__code__.co_filename).parent)
+        self._function = function
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            stored = self._path(signature, context.codegen()).read_bytes()
-        except OSError:
-            return None
-        checksum, code = stored[:32], stored[32:]
-        whole = checksum == hashlib.sha256(code).digest()
-        return self._impl.rebuild(context, pickle.loads(code)) if whole else None
+        code = cache.read(self._name(signature, context.codegen()))
+        return code and CompileResult._rebuild(context, *pickle.loads(code))
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        path, code = self._path(signature, compiled.codegen), serialize.dumps(compiled._reduce())
-        scratch = path.with_suffix(f".{uuid.uuid4().hex}")
-        with contextlib.suppress(OSError):  # A full disk costs only the next run's time.
-            try:
-                scratch.write_bytes(hashlib.sha256(code).digest() + code)
-                scratch.replace(path)
-            finally:
-                scratch.unlink(missing_ok=True)
-            for other in path.parent.glob(f"{self._kernel}-*.kernel"):
-                if self._sources not in other.name:
-                    other.unlink()
+        cache.write(self._name(signature, compiled.codegen), serialize.dumps(compiled._reduce()))
 
-    def _path(self, signature: Any, codegen: Any) -> Path:
-        target = signature, codegen.magic_tuple(), numba.__version__, sys.version
-        version = hashlib.sha256(repr(target).encode()).hexdigest()[:16]
-        return Path(self.cache_path, f"{self._kernel}-{self._sources}-{version}.kernel")
+    def _name(self, signature: Any, codegen: Any) -> str:
+        sources = _digest_of_sources(Path(self._function.__code__.co_filename).parent)
+        target = sources, signature, codegen.magic_tuple(), numba.__version__, sys.version
+        digest = hashlib.sha256(repr(target).encode()).hexdigest()[:32]
+        return f"{self._function.__module__}.{self._function.__name__}-{digest}"
 
 
 @functools.cache
 def _digest_of_sources(folder: Path) -> str:
     paths = Path(__file__), *sorted(folder.glob("[!.]*.py"))
-    return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).hexdigest()[:16]
+    return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).hexdigest()
 
 
 def subroutine(function: Function) -> Function:
     """Compile a function that only kernels call."""
     return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def also_in_kernels(function: Function) -> Function:
+    """A plain function, which kernels may call too."""
+    return register_jitable(error_model="numpy", _nrt=False)(function)
 
 
 @intrinsic
@@ -144,7 +172,9 @@ class _Announcer(event.Listener):
     def on_start(self, _event: event.Event) -> None:
         if not self._said:
             self._said = True
-            self._announce("Compiling kernels. This happens once; they are cached for later runs.")
+            place = cache.folder()
+            later = f"Later runs find them in {place}" if place else "No folder can keep them"
+            self._announce(f"Compiling kernels. {later}.")
 
     def on_end(self, _event: event.Event) -> None:
         pass
@@ -153,9 +183,8 @@ class _Announcer(event.Listener):
 class _TakeTurns(event.Listener):
     """Lets one process compile while its siblings wait, and then find the result in the cache."""
 
-    def __init__(self) -> None:
-        path = Path(tempfile.gettempdir()) / f"per-dqn-compile-{Path.home().name}.lock"
-        self._lock = FileLock(path, timeout=60)
+    def __init__(self, folder: Path) -> None:
+        self._lock = FileLock(folder / "lock", timeout=60)
 
     def on_start(self, _event: event.Event) -> None:
         try:
@@ -170,8 +199,8 @@ class _TakeTurns(event.Listener):
 @contextlib.contextmanager
 def shared_compilation(announce: Callable[[str], None]) -> Iterator[None]:
     """Within the block, say when kernels compile, and compile each in one process only."""
-    with (
-        event.install_listener("numba:compile", _Announcer(announce)),
-        event.install_listener("numba:compiler_lock", _TakeTurns()),
-    ):
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(event.install_listener("numba:compile", _Announcer(announce)))
+        if folder := cache.folder():
+            stack.enter_context(event.install_listener("numba:compiler_lock", _TakeTurns(folder)))
         yield

@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+TORCH = "torch==2.13.0"  # The one that the figures are from. A torch that is there already stays.
+_HAS_TORCH = "import importlib.util as u; raise SystemExit(not u.find_spec('torch'))"
 TARGETS = {
     "run": ["python train.py"],
     "test": [
@@ -39,6 +41,8 @@ def set_up(venv: Path, extra: str) -> Path:
         call(sys.executable, "-m", "venv", venv)
     stamp = venv / f"{extra or 'core'}.installed"
     if not stamp.exists() or stamp.stat().st_mtime < (ROOT / "pyproject.toml").stat().st_mtime:
+        if subprocess.run([programs / "python", "-c", _HAS_TORCH]).returncode:
+            call(programs / "python", "-m", "pip", "install", TORCH)
         call(programs / "python", "-m", "pip", "install", "-e", f".[{extra}]" if extra else ".")
         stamp.touch()
     return programs

@@ -17,7 +17,7 @@ def compile_function(function, arrays, threads=1):
     recorder = Recorder(tensors, _Everything())
     with recorder.recording():
         result = function(*tensors)
-    nodes, output = recorder.finish(result)
+    nodes, (output,) = recorder.finish(result)
     program = Program(nodes, recorder.inputs, threads)
 
     def run(*arrays):

@@ -167,3 +167,24 @@ for _task in (
     Twins,
 ):
     gym.register(f"{_task.__name__}-v0", _task, max_episode_steps=50)
+
+
+class Market(gym.Env):
+    """The price of a share wanders, and each step pays it. The action is worth very little."""
+
+    observation_space, action_space = gym.spaces.Box(-np.inf, np.inf, (2,)), gym.spaces.Discrete(2)
+
+    def __init__(self, noise):
+        self._noise = noise
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._state = self.np_random.normal(size=2)
+        return np.float32(self._state), {}
+
+    def step(self, action):
+        self._state = 0.9 * self._state + [self._noise * self.np_random.normal(), action]
+        return np.float32(self._state), self._state[0] + 0.01 * action, False, False, {}
+
+
+gym.register("Market-v0", Market, max_episode_steps=20)

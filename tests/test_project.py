@@ -1,15 +1,28 @@
 """The wheel and the paper's experiment."""
 
+import os
 import shutil
 import subprocess
 import sys
+import tomllib
+import venv
 from pathlib import Path
 
 import numpy as np
-from helpers import ROOT, TINY, finish, start
+from helpers import ROOT, TINY, finish, posix_only, start
+
+NOBODY = """
+import os
+import pwd
+
+pwd.getpwuid = lambda number: {}[number]
+for name in "HOME", "USER", "LOGNAME", "XDG_CACHE_HOME", "XDG_DATA_HOME":
+    os.environ.pop(name, None)
+"""
 
 
-def test_the_wheel_trains_in_an_empty_folder_with_nowhere_to_write_beside_it(tmp_path):
+@posix_only
+def test_the_wheel_trains_for_a_user_with_no_home_and_nowhere_to_write_beside_it(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     for name in "per_dqn", "configs":
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
@@ -28,13 +41,31 @@ def test_the_wheel_trains_in_an_empty_folder_with_nowhere_to_write_beside_it(tmp
         "gymnasium.register('Mine-v0', gymnasium.spec('CartPole-v1').entry_point)\n"
     )
     job = f"{TINY} env=toy:Mine-v0 backend=torch".split()
-    code, output = finish(
-        start(site / "bin/per-dqn", *job, PYTHONPATH=site, XDG_CACHE_HOME=tmp_path / "cache")
-    )
-    assert code == 0, output
-    assert str(site) in output
-    assert output.count("Compiling kernels") == 1
-    assert len(list(Path("runs").glob("*/summary.json"))) == 1
+    (site / "sitecustomize.py").write_text(NOBODY)
+    (temporary := tmp_path / "temporary").mkdir()
+    for compiles in True, False:
+        process = start(site / "bin/per-dqn", *job, PYTHONPATH=site, TMPDIR=temporary)
+        code, output = finish(process)
+        assert code == 0, output
+        assert str(site) in output
+        assert output.count(f"Compiling kernels. Later runs find them in {temporary}") == compiles
+    assert len(list(Path("runs").glob("*/summary.json"))) == 2
+    assert not Path("~").exists()
+
+
+def test_a_torch_that_is_there_stays_and_otherwise_the_tested_one_comes(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    import make
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert "torch>=2.11" in project["dependencies"]
+    commands = []
+    monkeypatch.setattr(make, "call", lambda *command: commands.append(command[-1]))
+    venv.create(tmp_path / "venv", symlinks=os.name == "posix")
+    make.set_up(tmp_path / "venv", "")
+    next(tmp_path.glob("venv/**/site-packages")).joinpath("torch.py").touch()
+    make.set_up(tmp_path / "venv", "dev")
+    assert commands == ["torch==2.13.0", ".", ".[dev]"]
 
 
 def test_blind_cliffwalk(monkeypatch):

@@ -5,7 +5,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -28,13 +28,36 @@ def minimize(loss: Tensor, optimizers: Sequence["Adam"], lr: Any) -> None:
         adam.step(lr)
 
 
+class _Slot(NamedTuple):
+    """What Adam keeps of one parameter. Those that began to learn together share a count."""
+
+    weight: Tensor
+    mean: Tensor
+    square: Tensor
+    count: Tensor  # It sticks at 2^24, long after it matters.
+
+    @classmethod
+    def of(cls, weight: Tensor, count: Tensor) -> "_Slot":
+        return cls(weight, torch.zeros_like(weight), torch.zeros_like(weight), count)
+
+
 class Adam:
     def __init__(self, parameters: Iterable[Tensor], eps: float, max_norm: float | None) -> None:
-        self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
-        self.means = [torch.zeros_like(parameter) for parameter in self.parameters]
-        self.squares = [torch.zeros_like(parameter) for parameter in self.parameters]
-        self.count = self.parameters[0].new_zeros(())  # It sticks at 2^24, long after it matters.
         self.eps, self.max_norm = eps, max_norm
+        self._slots: list[_Slot] = []
+        self.adopt(parameters)
+
+    @property
+    def parameters(self) -> list[Tensor]:
+        return [slot.weight for slot in self._slots]
+
+    def adopt(self, parameters: Iterable[Tensor]) -> None:
+        """These are the parameters now. One that is new, or newly thawed, starts afresh."""
+        self._offered, held = list(parameters), {id(slot.weight): slot for slot in self._slots}
+        wanted = [each for each in self._offered if each.requires_grad or id(each) in held]
+        if [*map(id, wanted)] != [*held]:
+            count = self._offered[0].new_zeros(())
+            self._slots = [held.get(id(each)) or _Slot.of(each, count) for each in wanted]
 
     def minimize(self, loss: Tensor, lr: Any) -> None:
         minimize(loss, [self], lr)
@@ -42,38 +65,53 @@ class Adam:
     @torch.no_grad()
     def step(self, lr: Any) -> None:
         """One step down the gradients that the parameters hold. The compiler's `lr` is a tensor."""
-        rows = zip(self.parameters, self.means, self.squares, strict=True)
-        used = [(weight, weight.grad, *rest) for weight, *rest in rows if weight.grad is not None]
-        weights, gradients, means, squares = zip(*used, strict=True)
+        used = [(slot.weight.grad, *slot) for slot in self._slots if slot.weight.grad is not None]
+        if not used:
+            return
+        gradients, weights, means, squares, counts = zip(*used, strict=True)
         divisor = self._clipping(gradients)
-        self.count.add_(1)
-        if self.count.device.type in _ONE_CALL_ON and not isinstance(lr, Tensor):
+        for count in dict.fromkeys(counts):
+            count.add_(1)
+        if counts[0].device.type in _ONE_CALL_ON and not isinstance(lr, Tensor):
             options = {"lr": lr, "beta1": BETA1, "beta2": BETA2, "eps": self.eps}
             options |= {"weight_decay": 0.0, "amsgrad": False, "maximize": False}
-            state: Any = weights, gradients, means, squares, [], [self.count] * len(used)
+            state: Any = weights, gradients, means, squares, [], counts
             return _fused_adam(*state, grad_scale=divisor, **options)
 
-        first, second = (-(self.count * math.log(beta)).expm1() for beta in (BETA1, BETA2))
-        size, unbias, share = lr / first, second.rsqrt(), 1 if divisor is None else 1 / divisor
-        for weight, gradient, mean, square in used:
-            clipped = gradient * share
+        corrections, share = {}, 1 if divisor is None else 1 / divisor
+        for count in dict.fromkeys(counts):
+            first, second = (-(count * math.log(beta)).expm1() for beta in (BETA1, BETA2))
+            corrections[count] = lr / first, second.rsqrt()
+        for gradient, weight, mean, square, count in used:
+            clipped, (size, unbias) = gradient * share, corrections[count]
             mean.lerp_(clipped, 1 - BETA1)
             square.mul_(BETA2).addcmul_(clipped, clipped, value=1 - BETA2)
             weight.sub_(size * mean / (square.sqrt() * unbias + self.eps))
 
     def forget_tiny_moments(self) -> None:
         """Behind a dead unit they decay into denormals, which are very slow on some CPUs."""
-        for moment in (*self.means, *self.squares):
-            moment.masked_fill_(moment.abs() < _TINY, 0.0)
+        for slot in self._slots:
+            for moment in slot.mean, slot.square:
+                moment.masked_fill_(moment.abs() < _TINY, 0.0)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"count": int(self.count), "means": self.means, "squares": self.squares}
+        places = {id(weight): place for place, weight in enumerate(self._offered)}
+        return {
+            "places": [places[id(slot.weight)] for slot in self._slots],
+            "counts": [int(slot.count) for slot in self._slots],
+            "means": [slot.mean for slot in self._slots],
+            "squares": [slot.square for slot in self._slots],
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.count.fill_(state["count"])
-        for name in ("means", "squares"):
-            for moment, stored in zip(getattr(self, name), state[name], strict=True):
-                moment.copy_(torch.as_tensor(stored, device="cpu"))
+        """Without `places`, the moments are those of the parameters that it has now."""
+        places = state["places"]
+        weights = self.parameters if places is None else [self._offered[n] for n in places]
+        counts = {count: self._offered[0].new_full((), count) for count in state["counts"]}
+        self._slots = list(map(_Slot.of, weights, map(counts.__getitem__, state["counts"])))
+        for slot, mean, square in zip(self._slots, state["means"], state["squares"], strict=True):
+            slot.mean.copy_(torch.as_tensor(mean, device="cpu"))
+            slot.square.copy_(torch.as_tensor(square, device="cpu"))
 
     def _clipping(self, gradients: tuple[Tensor, ...]) -> Tensor | None:
         """What the gradients are divided by."""

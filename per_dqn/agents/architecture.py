@@ -13,7 +13,7 @@ from per_dqn.envs.task import Task
 from per_dqn.errors import SettingsError
 from per_dqn.networks import Network
 from per_dqn.networks.joined import Joined, Unpack
-from per_dqn.networks.layers import Critic, ToFloat
+from per_dqn.networks.layers import Critic, ToFloat, evaluating
 from per_dqn.networks.scaling import Scaling
 
 _IMAGE_FEATURES = 128  # What is made of an image before an action, or other parts, join it.
@@ -76,8 +76,8 @@ def _network(settings: Settings, shape: tuple[int, ...], outputs: int, **head: A
     offered |= {"hidden": section.hidden, "dueling": section.dueling, "conv": section.conv, **head}
     network = targets.constructor("network", section, nn.Module, offered)(shape, outputs)
     if section.target != BUILT_IN_NETWORK:
-        with torch.no_grad():
-            found = tuple(network.eval()(torch.zeros(2, *shape)).shape)
+        with torch.no_grad(), evaluating(network):
+            found = tuple(network(torch.zeros(2, *shape)).shape)
         if found != (2, outputs):
             raise SettingsError(
                 f"network._target_={section.target} must map {(2, *shape)} to {(2, outputs)}, "

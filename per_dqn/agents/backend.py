@@ -9,6 +9,7 @@ from torch import Tensor
 
 from per_dqn.agents.transfer import upload
 from per_dqn.guest.modes import own_torch
+from per_dqn.networks.layers import evaluating
 from per_dqn.replay import Batch
 
 if TYPE_CHECKING:
@@ -35,7 +36,8 @@ class TorchBackend:
 
     def learn(self, batch: Batch, lr: float) -> np.ndarray:
         learner = self._learner
-        with own_torch(learner.threads), learner.in_training_mode():
+        with own_torch(learner.threads):
+            learner.adopt_parameters()
             report = learner.learn(upload(batch, learner.device), lr)
             if learner.updates % _TIDY_EVERY == 0 and learner.device.type == "cpu":
                 for adam in learner.optimizers.values():
@@ -44,7 +46,7 @@ class TorchBackend:
 
     def each(self, function: Callable[..., Tensor], *columns: Any) -> list[Any]:
         learner = self._learner
-        with own_torch(learner.threads), torch.inference_mode():
+        with own_torch(learner.threads), torch.inference_mode(), evaluating(learner.networks):
             given = [torch.from_numpy(np.array(rows)).to(learner.device) for rows in columns]
             result = function(*given).cpu().numpy()
         return result.tolist() if result.ndim == 1 else list(result)

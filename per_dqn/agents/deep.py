@@ -108,11 +108,10 @@ class DeepDQN(DQN):
         self.rule = self._rules[self.haste.loops]
         return super().update(batch, lr)
 
-    def values(self, observations: Any) -> np.ndarray:
-        return np.array(self.runner.each(self._values, observations))
-
-    def promises(self, observations: np.ndarray) -> np.ndarray:
-        return np.maximum(self._novelty(observations), self.runner.each(self._ahead, observations))
+    def outlook(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each action's value, and its promise."""
+        values, ahead = self._foresee(observations)
+        return values, np.maximum(self._novelty(observations), ahead)
 
     def build_explorer(
         self, settings: Settings, seed: Any, epsilon: Callable[[int], float] | None = None
@@ -123,8 +122,12 @@ class DeepDQN(DQN):
         share = Linear(*_SHARES_IN_HASTE, settings.horizon / 2)
         return Seeking(self, epsilon or scheduled.at, share, settings.num_envs, seed)
 
-    def _values(self, obs: Tensor) -> Tensor:
-        return self.policy.values(self.inputs(obs))
+    def _foresee(self, observations: np.ndarray) -> Any:
+        """In one call, which is one wait for a device."""
+        return np.array(self.runner.each(self._both, observations)).swapaxes(0, 1)
+
+    def _both(self, obs: Tensor) -> Tensor:
+        return torch.stack([self.policy.values(self.inputs(obs)), self._ahead(obs)], 1)
 
     def _ahead(self, obs: Tensor) -> Tensor:
         return self._logits(self.inputs(obs)).sigmoid()
@@ -139,6 +142,9 @@ class DeepDQN(DQN):
 
 class RecurrentDeepDQN(RecurrentDQN, DeepDQN):
     """Both keys. The guide has no memory, since the counts have none."""
+
+    def _foresee(self, observations: Any) -> Any:
+        return self.values(observations), self.runner.each(self._ahead, observations)
 
 
 class Seeking(EpsilonGreedy):
@@ -205,7 +211,7 @@ class Seeking(EpsilonGreedy):
         self._clocks[:], self._brief[:], self._owed = state["clocks"], state["brief"], state["owed"]
 
     def _most_promising(self, rows: np.ndarray, masks: Masks) -> list[Any]:
-        values, promises = self._learner.values(rows), self._learner.promises(rows)
+        values, promises = self._learner.outlook(rows)
         flat = self._learner.scaling.flat  # Then the values are nothing but the network's noise.
         free = flat or self._haste.way  # Under haste, nothing but time can be lost.
         actions = best_of(promises if free else values + _WORTH * promises, masks)

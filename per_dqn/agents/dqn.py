@@ -23,7 +23,7 @@ from per_dqn.envs.task import Task
 from per_dqn.errors import SettingsError
 from per_dqn.guest.modes import own_torch
 from per_dqn.networks.greedy import GreedyQ
-from per_dqn.networks.layers import NoisyLinear
+from per_dqn.networks.layers import NoisyLinear, evaluating
 from per_dqn.replay import Batch, Field
 from per_dqn.replay.fields import Mask, NextMask
 
@@ -83,7 +83,7 @@ class DQN(Learner):
 
     def errors(self, batch: Batch) -> np.ndarray:
         """First priorities, for transitions that are not in a buffer yet."""
-        with own_torch(self.threads), torch.no_grad():
+        with own_torch(self.threads), torch.no_grad(), evaluating(self.networks):
             return self.assess(self.prepare(upload(batch, self.device)))[0].cpu().numpy()
 
     def load_networks(self, state: dict[str, Any]) -> None:

@@ -61,7 +61,7 @@ class EpsilonGreedy(Explorer):
         hold_until: float = np.inf,
     ) -> None:
         super().__init__(seed)
-        self._greedy, self._action_count = greedy, action_count
+        self.policy, self._action_count = greedy, action_count
         self._epsilon, self._hold_zipf, self._hold_until = epsilon, hold_zipf, hold_until
         self._held = [0] * num_envs
         self._steps_left = [0] * num_envs
@@ -79,9 +79,9 @@ class EpsilonGreedy(Explorer):
                 steps_left[i] = self._duration() if step <= self._hold_until or epsilon == 1 else 1
         self._strayed.clear()
         if not any(steps_left):
-            return self._greedy(observations, masks)
+            return self.policy(observations, masks)
         needs_greedy = self._compares or not all(steps_left)
-        actions = self._greedy(observations, masks) if needs_greedy else [-1] * len(steps_left)
+        actions = self.policy(observations, masks) if needs_greedy else [-1] * len(steps_left)
         for i, left in enumerate(steps_left):
             if left:
                 if actions[i] != self._held[i]:
@@ -116,10 +116,10 @@ class RandomThenNoisy(Explorer):
 
     def __init__(self, noisy: Act, action_size: int, random_steps: int, seed: Any) -> None:
         super().__init__(seed)
-        self._noisy, self._action_size, self._random_steps = noisy, action_size, random_steps
+        self.policy, self._action_size, self._random_steps = noisy, action_size, random_steps
 
     def act(self, observations: Sequence[np.ndarray], step: int, masks: Masks = None) -> list[Any]:
         if step > self._random_steps:
-            return self._noisy(observations)
+            return self.policy(observations)
         shape = len(observations), self._action_size
         return list(self._rng.uniform(-1, 1, shape).astype(np.float32))

@@ -25,6 +25,7 @@ from per_dqn.config.settings import AgentSettings
 from per_dqn.envs.episodes import Episodes
 from per_dqn.envs.task import Task
 from per_dqn.errors import NonFiniteError, SettingsError
+from per_dqn.guest.modes import own_torch
 from per_dqn.networks.greedy import Greedy
 from per_dqn.networks.layers import set_noise
 from per_dqn.replay import Batch, Field
@@ -43,7 +44,7 @@ class Objective(NamedTuple):
 class Learner(abc.ABC):
     """An agent: networks, pure losses, and the list of who minimises which.
 
-    Networks rest in evaluation mode, and are in training mode only while an update runs.
+    Each layer rests in the mode in which it learns. Acting switches all to evaluation, and back.
     """
 
     kind: ClassVar[str | None] = None  # The `agent.kind` whose settings it needs; None: any.
@@ -56,17 +57,17 @@ class Learner(abc.ABC):
         self.networks = nn.ModuleDict()
         self.optimizers: dict[str, Adam] = {}
         self.target_updates: list[TargetUpdate] = []
-        self.scaling = architecture.scaling(settings, task).to(device)
+        self.scaling = architecture.scaling(settings, task).on(self.device)
         self.runner: Backend = TorchBackend(self)
+        self.fallback: str | None = None  # Why compiled code gave way to torch during the run.
         self.threads: int | None = None  # For torch; None leaves its number as it is.
         self.head = Head(self.settings)
         self.luck: Luck | None = None
         self.updates = 0
         self.periods: list[int] = []  # Those that `due` has been asked about.
-        self.latest_report = math.nan, math.nan  # The last update's loss and mean value.
+        self.report = np.full(2, math.nan)  # What `learn` last gave.
         self._unpack = architecture.unpacker(task.observations)
         self._bfloat16 = settings.train.precision == "bfloat16"
-        self._trained: list[nn.Module] = []
         self.policy = self.add_network("policy", self.build_policy(settings, task))
 
     @classmethod
@@ -117,13 +118,20 @@ class Learner(abc.ABC):
     def update(self, batch: Batch, lr: float) -> np.ndarray:
         """Learn from a batch, and return its absolute, unweighted errors."""
         self.updates += 1
-        report = self.runner.learn(batch, lr)
-        self.latest_report = loss, _ = report.item(-2), report.item(-1)
-        if not math.isfinite(loss):
+        self.report = self.runner.learn(batch, lr)
+        return self.latest_errors()
+
+    def latest_errors(self) -> np.ndarray:
+        if not math.isfinite(loss := self.report.item(-2)):
             raise NonFiniteError(
                 f"the loss is non-finite ({loss}); try a lower agent.lr, or smaller rewards"
             )
-        return report[:-2]
+        return self.report[:-2]
+
+    @property
+    def latest_report(self) -> tuple[float, float]:
+        """The last update's loss and mean value."""
+        return self.report.item(-2), self.report.item(-1)
 
     def learn(self, raw: Tensors, lr: Any) -> Tensor:
         """What a backend runs: the errors, the loss and the mean value, as one tensor to fetch."""
@@ -163,15 +171,25 @@ class Learner(abc.ABC):
 
     def add_network(self, name: str, network: Module) -> Module:
         """Store the network with the run, and give it an optimiser of that name."""
-        self.networks[name] = network.to(self.device).eval()
+        kept_in_eval = [module for module in network.modules() if not module.training]
+        self.networks[name] = network.to(self.device)
+        network.train()  # An override may keep some layers in evaluation mode.
+        for module in kept_in_eval:
+            module.training = False
         shared = self.settings
         self.optimizers[name] = Adam(network.parameters(), shared.adam_eps, shared.max_grad_norm)
-        self._trained += network.modules()
         return network
+
+    def adopt_parameters(self) -> None:
+        """Before an update, since a callback may have thawed or replaced a layer."""
+        for name, adam in self.optimizers.items():
+            if name in self.networks:
+                adam.adopt(self.networks[name].parameters())
 
     def add_target(self, name: str, network: Module, delay: int = 1) -> Module:
         """A copy that follows the network, once in `delay` times `agent.target_every` updates."""
         target = copy.deepcopy(network).requires_grad_(False)
+        target.eval()
         self.networks[f"target_{name}"] = target
         every = delay * self.settings.target_every
         self.target_updates.append(TargetUpdate(target, network, self.settings.tau, every))
@@ -193,16 +211,6 @@ class Learner(abc.ABC):
         self.run = types.MethodType(torch.compile(own, dynamic=False), self)  # type: ignore[method-assign]
 
     @contextlib.contextmanager
-    def in_training_mode(self) -> Iterator[None]:
-        for module in self._trained:
-            vars(module)["training"] = True  # A module's own `setattr` is slow.
-        try:
-            yield
-        finally:
-            for module in self._trained:
-                vars(module)["training"] = False
-
-    @contextlib.contextmanager
     def without_noise(self) -> Iterator[None]:
         set_noise(self.policy, False)
         try:
@@ -215,7 +223,13 @@ class Learner(abc.ABC):
             raise NonFiniteError("the weights are non-finite; try a lower agent.lr")
 
     def state_dict(self) -> dict[str, Any]:
+        with own_torch():
+            self.adopt_parameters()
+        weights, modules = self.networks.named_parameters(), self.networks.named_modules()
         return {
+            "fallback": self.fallback,
+            "requires_grad": {name: weight.requires_grad for name, weight in weights},
+            "training": {name: module.training for name, module in modules},
             "updates": self.updates,
             "networks": self.networks.state_dict(),
             "scaling": self.scaling.state_dict(),
@@ -229,8 +243,19 @@ class Learner(abc.ABC):
         for name, tensor in self._own_tensors().items():
             if name in state["tensors"] and state["tensors"][name].shape == tensor.shape:
                 tensor.copy_(state["tensors"][name])
-        for name, adam in self.optimizers.items():
-            adam.load_state_dict(state["optimizers"][name])
+        with own_torch():
+            for name, adam in self.optimizers.items():
+                adam.load_state_dict(state["optimizers"][name])
+        for name, weight in self.networks.named_parameters():
+            weight.requires_grad_(state["requires_grad"].get(name, weight.requires_grad))
+        for name, module in self.networks.named_modules():
+            module.training = state["training"].get(name, module.training)
+        if state["fallback"]:
+            self.fall_back(state["fallback"])
+
+    def fall_back(self, reason: str) -> None:
+        """Go on with torch, now and after any resume."""
+        self.runner, self.fallback = TorchBackend(self), reason
 
     def load_networks(self, state: dict[str, Any]) -> None:
         load_weights(self.networks, state["networks"])

@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from per_dqn.jit import Call, also_in_kernels, kernel
+
 
 @dataclass(frozen=True, slots=True)
 class Linear:
@@ -12,6 +16,18 @@ class Linear:
     duration: float
 
     def at(self, step: int) -> float:
-        if step >= self.duration:
-            return self.end
-        return self.start + (self.end - self.start) * (step / self.duration)
+        return _linear(self.start, self.end, self.duration, step)
+
+    def following(self, step: np.ndarray, out: np.ndarray) -> Call:
+        """What puts `at(step)` into `out[0]`."""
+        return Call(_put, float(self.start), float(self.end), float(self.duration), step, out)
+
+
+@also_in_kernels
+def _linear(start: float, end: float, duration: float, step: int) -> float:
+    return end if step >= duration else start + (end - start) * (step / duration)
+
+
+@kernel
+def _put(start: float, end: float, duration: float, step: int, out: np.ndarray) -> None:
+    out[0] = _linear(start, end, duration, step)

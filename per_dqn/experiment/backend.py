@@ -28,7 +28,7 @@ def choose_backend(
                 ) from None
             reason = str(obstacle)
         else:
-            return "compiled from the agent's PyTorch; trial updates match autograd"
+            return "compiled from the agent's PyTorch, and audited against it as it runs"
     if settings.train.compile:
         learner.compile()
     return reason

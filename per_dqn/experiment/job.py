@@ -12,6 +12,7 @@ from per_dqn.experiment.request import Request
 from per_dqn.run.folder import RunFolder
 from per_dqn.run.metrics import Metrics
 from per_dqn.run.packing import check_storable
+from per_dqn.training import native
 from per_dqn.training.checkpointer import Checkpointer
 from per_dqn.training.console import Console
 from per_dqn.training.monitor import Monitor
@@ -109,6 +110,8 @@ def _introduce(built: build.Run, console: Console) -> None:
         f"{settings.steps:,} steps, seed {settings.seed}, on {learner.device}"
     )
     console.say(f"Backend: {learner.backend} ({built.backend_reason})")
+    why_not = native.obstacle(built.trainer)
+    console.say(f"Path: plain ({why_not})" if why_not else "Path: native (one call for each step)")
     for line in built.task.summary():
         console.say(line)
     if not settings.hindsight and goals.has_goals(built.env.observation_space):

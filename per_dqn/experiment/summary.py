@@ -47,6 +47,8 @@ def of(
         "steps": trainer.step,
         "updates": learner.updates,
         "backend": learner.backend,
+        "fallback": learner.fallback,
+        "path": "native" if trainer.has_run_natively and not learner.fallback else "plain",
         "device": str(learner.device),
         "actors": trainer.collector.actors,
         "seconds": recorder.seconds,

@@ -1,15 +1,18 @@
 """The primitives that work element by element, as vector instructions."""
 
 import math
+import re
 from typing import Any
 
 from per_dqn.fused.assembly import TYPES, Assembly, Vector, constant
 from per_dqn.fused.graph import BOOL, DTYPES, FLOAT
 
-# For floats, and for whole numbers. `contract` lets a product and a sum be one instruction.
+# For floats, and for whole numbers. `contract` lets a product and a sum be one instruction. That
+# skips a rounding, which `floor(x * 0.1 - 1)` would show, so it is for long sums and series only.
 _INSTRUCTIONS = {
-    "add": ("fadd contract", "add"),
-    "subtract": ("fsub contract", "sub"),
+    "add": ("fadd", "add"),
+    "accumulate": ("fadd contract", "add"),
+    "subtract": ("fsub", "sub"),
     "multiply": ("fmul contract", "mul"),
     "divide": ("fdiv", ""),
     "bitwise_and": ("", "and"),
@@ -22,10 +25,10 @@ _INSTRUCTIONS = {
     "equal": ("fcmp oeq", "icmp eq"),
     "not_equal": ("fcmp une", "icmp ne"),
 }
-_INTRINSICS = {name: name for name in ("sqrt", "floor", "copysign", "sin", "cos")} | {
-    "power": "pow"
-}
+_INTRINSICS = {name: name for name in ("sqrt", "floor", "rint", "copysign", "sin", "cos")}
+_INTRINSICS["power"] = "pow"
 _UNSIGNED = BOOL, "uint8"
+_NAN = re.compile("0x[7f]ff8")  # As a constant is written.
 _ROUNDER = 1.5 * 2**23 + 127  # Adding it rounds to a whole number, and leaves an exponent's bits.
 _LOG_2_HIGH = 355 / 512  # So short that its multiples are exact.
 _HALF_ROOT_2_BITS = 0x3F3504F3
@@ -82,7 +85,7 @@ class Arithmetic(Assembly):
         return self._keeping_nan(b, self._where(self.op("less", b, a), b, a))
 
     def _keeping_nan(self, x: Vector, result: Vector) -> Vector:
-        if x.dtype != FLOAT or not x.name.startswith("%"):
+        if x.dtype != FLOAT or not (x.name.startswith("%") or _NAN.search(x.name)):
             return result
         return self._where(self.op("not_equal", x, x), x, result)
 
@@ -94,16 +97,16 @@ class Arithmetic(Assembly):
     def _series(self, x: Vector, coefficients: list[float]) -> Vector:
         total = constant(coefficients[-1], FLOAT, x.lanes)
         for coefficient in reversed(coefficients[:-1]):
-            total = self.op("add", self.op("multiply", total, x), coefficient)
+            total = self.op("accumulate", self.op("multiply", total, x), coefficient)
         return total
 
     def _exp(self, x: Vector) -> Vector:
         """2^n times a series in what is left. At the two bounds, 2^n's bits are 0 and infinity."""
         x = self.op("minimum", self.op("maximum", x, -88.0), 89.0)
-        rounded = self.op("add", self.op("multiply", x, 1 / math.log(2)), _ROUNDER)
+        rounded = self.op("accumulate", self.op("multiply", x, 1 / math.log(2)), _ROUNDER)
         power = self.op("subtract", rounded, _ROUNDER)
         for part in _LOG_2_HIGH, math.log(2) - _LOG_2_HIGH:
-            x = self.op("subtract", x, self.op("multiply", power, part))
+            x = self.op("accumulate", x, self.op("multiply", power, -part))
         bits = self.op("shift_left", self._convert("bitcast", rounded, "int32"), 23)
         series = self._series(x, [1 / math.factorial(n) for n in range(8)])
         return self.op("multiply", series, self._convert("bitcast", bits, FLOAT))
@@ -117,7 +120,7 @@ class Arithmetic(Assembly):
         ratio = self.op("divide", self.op("subtract", rest, 1.0), self.op("add", rest, 1.0))
         series = self._series(self.op("multiply", ratio, ratio), [2 / n for n in (1, 3, 5, 7, 9)])
         whole = self.op("multiply", self.cast(power, FLOAT), math.log(2))
-        result = self.op("add", self.op("multiply", series, ratio), whole)
+        result = self.op("accumulate", self.op("multiply", series, ratio), whole)
         result = self._where(self.op("less", x, math.inf), result, x)
         result = self._replacing(self.op("less", x, 0.0), math.nan, result)
         return self._replacing(self.op("equal", x, 0.0), -math.inf, result)

@@ -1,23 +1,28 @@
 """Runs a learner on compiled code, for as long as that does what the learner's Python says."""
 
+import contextlib
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from per_dqn.agents.backend import TorchBackend
+from per_dqn.agents.backend import Backend
 from per_dqn.agents.learner import Learner
 from per_dqn.agents.transfer import Tensors
-from per_dqn.fused.compiled import Compiled
+from per_dqn.fused.audit import Auditor, Verdict
+from per_dqn.fused.compiled import Compiled, RecordingFailed
 from per_dqn.fused.refusal import NotFusable
+from per_dqn.guest.modes import own_torch
 from per_dqn.replay import Batch, Field
 
+OUT_OF_RANGE = "an index is out of range, such as an action that the task lacks"
 _VARIANTS = 4  # Kept for one call, such as acting with noise and without.
 # Compiling again takes about as long as this many updates on torch. The first few are free.
 _UPDATES_FOR_A_COMPILATION, _FREE_COMPILATIONS = 500, 20
+_LONGEST_UNAUDITED = 1 << 14  # Updates, or calls. It bounds what a fault can cost.
 
 
 def fuse(
@@ -33,22 +38,27 @@ def fuse(
     if learner.device.type != "cpu":
         raise NotFusable("the compiler is for the CPU")
     backend, updates = FusedBackend(learner, threads, warn), learner.updates
-    batch = _made_up(learner, fields)
+    batch = _blank(learner, fields)
+    masks = [np.ones((1, learner.task.actions.size), bool)] * learner.task.masked
     try:
-        learner.updates = 1  # When little is due, and then when everything is.
-        backend.compile_update(batch)
-        learner.updates = math.lcm(*learner.periods)
-        backend.compile_update(batch)
+        # What fails on these zeros may suit the real data, and is compiled when those come.
+        with contextlib.suppress(RecordingFailed):
+            learner.updates = 1  # When little is due, and then when everything is.
+            backend.compile_update(batch)
+            learner.updates = math.lcm(*learner.periods)
+            backend.compile_update(batch)
+            backend.compile_each(learner.choose, [batch.obs[:1], *masks])
     finally:
         learner.updates = updates
-    masks = [np.ones((1, learner.task.actions.size), bool)] * learner.task.masked
-    backend.compile_each(learner.choose, [batch.obs[:1], *masks])
     learner.runner = backend
     return backend
 
 
 class FusedBackend:
-    """Where a number or an object that the code read has changed, it compiles the code again."""
+    """Where a number or an object that the code read has changed, it compiles the code again.
+
+    Each program is audited at its first calls, and then at doubling intervals.
+    """
 
     name = "fused"
 
@@ -58,68 +68,118 @@ class FusedBackend:
         self._recompilations = 0
         self._batch: Batch | None = None
         self._bound: dict[int, Compiled] = {}  # Those that read this batch.
-        self._lr = np.zeros((), np.float32)
+        self._period = 1  # After which all the learner's periods end together.
+        self._gradients: set[str] = set()
+        self.lr = np.zeros((), np.float32)
 
     def __str__(self) -> str:
         titles = {key: getattr(key[0], "__name__", "learn") for key in self._variants}
         programs = [(titles[key], each[0].program) for key, each in self._variants.items()]
         return "\n\n".join(f"# {title}\n{program}" for title, program in programs)
 
+    @property
+    def is_threaded(self) -> bool:
+        return any(not each[0].program.table for each in self._variants.values())
+
     def learn(self, batch: Batch, lr: float) -> np.ndarray:
-        compiled = self._bound.get(self._due()) if batch is self._batch else None
-        if not compiled or not compiled.guards.hold():
-            try:
-                compiled = self._bind(batch)
-            except NotFusable as obstacle:
-                return self._fall_back(obstacle).learn(batch, lr)
-        self._lr[()] = lr
-        return compiled.run().copy()
+        updates, self.lr[()] = self._learner.updates, lr
+        compiled = self.update_program(batch, updates)
+        if compiled and compiled.guards.hold():
+            return self._run(compiled).copy()
+        try:
+            compiled = self._bind(batch)
+            agrees = updates >= compiled.next_audit and self._audit(compiled, updates)
+        except NotFusable as obstacle:
+            return self._fall_back(obstacle).learn(batch, lr)
+        report = self._run(compiled).copy()
+        if agrees:
+            written = {key: x for each in self._bound.values() for key, x in each.written.items()}
+            compiled.last_right = updates, [(array, array.copy()) for array in written.values()]
+        return report
 
     def each(self, function: Callable[..., Tensor], *columns: Any) -> list[Any]:
-        count = len(columns[0])
-        variants = self._variants.get((function, len(columns), count))
-        if not variants or not (compiled := variants[0]).guards.hold():
-            try:
+        compiled = self.acting_program(function, len(columns), len(columns[0]))
+        try:
+            if not compiled or not compiled.guards.hold():
                 compiled = self.compile_each(function, [np.array(rows) for rows in columns])
-            except NotFusable as obstacle:
-                return self._fall_back(obstacle).each(function, *columns)
-        for index, place in enumerate(compiled.inputs):
-            place[...] = columns[index][0] if count == 1 else columns[index]
-        result = compiled.run()
-        return result.tolist() if result.ndim == 1 else list(result.copy())
+            compiled.fill(columns)
+            if compiled.calls >= compiled.next_audit:
+                self._audit(compiled, compiled.calls)
+        except NotFusable as obstacle:
+            return self._fall_back(obstacle).each(function, *columns)
+        self._run(compiled)
+        return compiled.rows()
+
+    def update_program(self, batch: Batch | None, update: int) -> Compiled | None:
+        """The one that is bound to this batch, if it needs no audit. Its guards are unchecked."""
+        compiled = self._bound.get(math.gcd(update, self._period)) if batch is self._batch else None
+        return compiled if compiled and update < compiled.next_audit else None
+
+    def acting_program(self, function: Any, columns: int, rows: int) -> Compiled | None:
+        """The one that was last used. Its guards are unchecked."""
+        variants = self._variants.get((function, columns, rows))
+        return variants[0] if variants else None
 
     def compile_update(self, batch: Batch) -> Compiled:
         learner, names = self._learner, tuple(batch.extras)
 
-        def learn(*tensors: Tensor) -> Tensor:
+        def learn(*tensors: Any) -> Tensor:
             extras = dict(zip(names, tensors[6:-1], strict=True))
             return learner.learn(Tensors(*tensors[:6]).with_extras(extras), tensors[-1])
 
         def key() -> Any:
             return _layout(batch), *(p for p in learner.periods if learner.updates % p == 0)
 
-        return self._compiled(key, learn, [*_columns(batch), np.array(0.01, np.float32)], True)
+        with own_torch():
+            learner.adopt_parameters()
+        compiled = self._compiled(key, learn, [*_columns(batch), self.lr], True)
+        self._gradients |= {"left"} if compiled.leaves_gradients else set()
+        self._gradients |= {"used"} if compiled.starts_clean else set()
+        if len(self._gradients) > 1:
+            raise NotFusable("one update leaves gradients behind, and another adds to them")
+        return compiled
 
     def compile_each(self, function: Callable[..., Tensor], arrays: list[np.ndarray]) -> Compiled:
         return self._compiled(
             lambda: (function, len(arrays), len(arrays[0])), function, arrays, False
         )
 
+    def _run(self, compiled: Compiled) -> np.ndarray:
+        if compiled.run():
+            raise IndexError(OUT_OF_RANGE)
+        return compiled.output
+
+    def _audit(self, compiled: Compiled, count: int) -> bool:
+        """Whether it is shown to be right. If it is wrong, what it has done unchecked is undone."""
+        compiled.auditor = compiled.auditor or Auditor(compiled)
+        verdict = compiled.auditor.audit()
+        if verdict == Verdict.AGREES:
+            compiled.next_audit = count + min(count, _LONGEST_UNAUDITED)
+        if verdict != Verdict.DIFFERS:
+            return verdict == Verdict.AGREES
+        line, (since, saved) = compiled.first_wrong_line(), compiled.last_right
+        what = f"update {count:,}" if compiled.learns else "acting"
+        reason = f"the compiled {what} differs from torch's" + (
+            f", first in {line}" if line else ""
+        )
+        if saved and since + 1 < count:
+            for array, values in saved:
+                array[:] = values
+            reason += f". The weights go back to update {since:,}, when it last agreed"
+        raise NotFusable(reason)
+
     def _bind(self, batch: Batch) -> Compiled:
         """The program for this update, reading the batch where it lies."""
-        periods, compiled = len(self._learner.periods), self.compile_update(batch)
-        if batch is not self._batch or periods != len(self._learner.periods):
+        compiled = self.compile_update(batch)
+        period = math.lcm(*self._learner.periods)
+        if batch is not self._batch or period != self._period:
             self._bound.clear()
         arrays = [np.ascontiguousarray(column) for column in _columns(batch)]
-        compiled.program.bind([*arrays, self._lr])
+        compiled.program.bind([*arrays, self.lr])
         # A copy would not follow when the batch is refilled.
         self._batch = batch if all(map(operator.is_, arrays, _columns(batch))) else None
-        self._bound[self._due()] = compiled
+        self._bound[math.gcd(self._learner.updates, period)], self._period = compiled, period
         return compiled
-
-    def _due(self) -> int:
-        """A number that tells which of the learner's periods end at this update."""
-        return math.gcd(self._learner.updates, math.lcm(*self._learner.periods))
 
     def _compiled(
         self, key: Callable[[], Any], call: Any, examples: list[np.ndarray], learns: bool
@@ -136,10 +196,12 @@ class FusedBackend:
         self._variants[key()] = [compiled, *others][:_VARIANTS]  # Recording may find new periods.
         return compiled
 
-    def _fall_back(self, obstacle: NotFusable) -> TorchBackend:
+    def _fall_back(self, obstacle: NotFusable) -> Backend:
         self._warn(f"the run goes on with backend=torch: {obstacle}")
-        self._learner.runner = backend = TorchBackend(self._learner)
-        return backend
+        self._learner.fall_back(str(obstacle))
+        self._bound.clear()
+        self._variants.clear()
+        return self._learner.runner
 
 
 def _columns(batch: Batch) -> list[np.ndarray]:
@@ -150,19 +212,17 @@ def _layout(batch: Batch) -> Any:
     return tuple(batch.extras), tuple((column.shape, column.dtype) for column in _columns(batch))
 
 
-def _made_up(learner: Learner, fields: Iterable[Field]) -> Batch:
-    observations, actions = learner.task.observations, learner.task.actions
-    rows, rng = learner.settings.batch_size, np.random.default_rng(0)
+def _blank(learner: Learner, fields: Iterable[Field]) -> Batch:
+    """Only its shapes and types matter to a recording."""
+    obs, action, rows = (
+        learner.task.observations,
+        learner.task.actions.blank,
+        learner.settings.batch_size,
+    )
 
-    def column(shape: Sequence[int], dtype: Any, low: float = 0.1, high: float = 1) -> np.ndarray:
-        values = rng.uniform(low, high, (rows, *shape))
-        return (values if np.dtype(dtype).kind == "f" else values > 0.5).astype(dtype)
+    def zeros(like: Any) -> np.ndarray:
+        return np.zeros((rows, *like.shape), like.dtype)
 
-    obs, next_obs = (column(observations.shape, observations.dtype, -2, 2) for _ in range(2))
-    action = column(actions.blank.shape, actions.blank.dtype, -1)
-    if actions.kind == "discrete":
-        action[:] = rng.integers(actions.size, size=rows)
-    reward, discount, weights = column((), "f", -3, 3), column((), "f"), column((), "f")
-    discount[::3] = 0
-    batch = Batch(obs, action, reward, next_obs, discount, weights, np.arange(rows))
-    return batch.with_extras({field.name: column(field.shape, field.dtype) for field in fields})
+    reward, discount, weights = np.zeros((3, rows), np.float32)
+    batch = Batch(zeros(obs), zeros(action), reward, zeros(obs), discount, weights, np.arange(rows))
+    return batch.with_extras({field.name: zeros(field) for field in fields})

@@ -1,7 +1,7 @@
 """One function of a learner, compiled for the shapes and the Python state that it met."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -9,21 +9,27 @@ import torch
 from torch import Tensor
 
 from per_dqn.agents.learner import Learner
-from per_dqn.fused.guards import Guards, trainable
+from per_dqn.fused import graph
+from per_dqn.fused.guards import Guards
+from per_dqn.fused.interception import Choices
 from per_dqn.fused.program import Program
 from per_dqn.fused.purity import Inspector
-from per_dqn.fused.record import Recorder
+from per_dqn.fused.record import OLD_GRADIENT, Recorder, Trail, stored, whole
 from per_dqn.fused.refusal import NotFusable
+from per_dqn.fused.table import Entry
 from per_dqn.guest import generators
 from per_dqn.guest.modes import own_torch
+from per_dqn.networks.layers import evaluating
 
-_TRIALS = 3
+
+class RecordingFailed(NotFusable):
+    """The function itself raised, which other data might not make it do."""
 
 
 class Compiled:
-    """Record, lower, and try against torch. None of that leaves a trace in the learner.
+    """Recording and lowering leave no trace in the learner.
 
-    `call` takes a tensor for each example.
+    `call` takes a tensor for each example. A 0-d one stands for a number.
     """
 
     def __init__(
@@ -34,99 +40,126 @@ class Compiled:
         learns: bool,
         threads: int,
     ) -> None:
-        self._learner, self._call, self._learns = learner, call, learns
-        try:
-            with own_torch(learner.threads), torch.set_grad_enabled(learns), generators.kept():
-                self._compile(examples, threads)
-        except Exception as error:  # If the fault is the agent's own, torch will raise it again.
-            raise NotFusable(f"compiling it raised {error!r}") from error
+        self.learner, self.call, self.learns = learner, call, learns
         self.inputs = [np.array(example) for example in examples]
+        # Gradients are not kept from one call to the next. So a function must either clear the old
+        # ones first, or start from none and leave none.
+        self.starts_clean = False
+        try:
+            inspector, recorder, results = self._record(self.inputs)
+        except NotFusable as obstacle:
+            if OLD_GRADIENT not in str(obstacle):
+                raise
+            self.starts_clean = True
+            inspector, recorder, results = self._record(self.inputs)
+            if self.leaves_gradients:
+                raise obstacle from None
+        try:
+            nodes, self.outputs = recorder.finish(*results)
+            self.program = Program(nodes, recorder.inputs, threads)
+        except Exception as error:
+            raise NotFusable(f"compiling it raised {error!r}") from error
         self.program.bind(self.inputs)
+        self.guards = Guards(inspector.reach.facts, busy=[vars(learner)])
+        self.draws, self.output = recorder.draws, self.outputs[0]
+        self.written = {tensor.data_ptr(): tensor.numpy() for tensor in recorder.written}
+        self.tensors = inspector.reach.tensors  # All that the function can reach.
+        # For the backend's audits. They count an update by its number, and acting by its calls.
+        self.auditor: Any = None
+        self.calls = self.next_audit = 0
+        self.last_right: tuple[int, list[tuple[np.ndarray, np.ndarray]]] = 0, []
 
-    def run(self) -> np.ndarray:
-        """Gives the same array each time."""
-        for draw in self._draws:
+    def run(self) -> bool:
+        """Fills the `outputs`. True if an index was out of range."""
+        for draw in self.draws:
             draw()
-        if self.program.run():
-            raise IndexError("an index is out of range, such as an action that the task lacks")
-        return self._output
+        return self.program.run()
 
-    def _mode(self) -> Any:
-        return self._learner.in_training_mode() if self._learns else nullcontext()
+    def fill(self, columns: Sequence[Any]) -> None:
+        """Give an acting program the rows for its next call."""
+        self.calls += 1
+        for index, rows in enumerate(columns):
+            self.inputs[index][...] = rows[0] if len(rows) == 1 else rows
 
-    def _compile(self, examples: Sequence[np.ndarray], threads: int) -> None:
-        inspector, tensors = Inspector(self._learner, self._call), list(map(torch.tensor, examples))
-        recorder = Recorder(tensors, inspector.reach.addresses)
-        if self._learns:
-            weights = [x for adam in self._learner.optimizers.values() for x in adam.parameters]
-            inspector.reach.facts.append(trainable(weights))
-        with self._mode(), inspector.undoing(), recorder.recording(), inspector.watching():
-            result = self._call(*tensors)
-        nodes, self._output = recorder.finish(result)
-        self.guards = Guards(inspector.reach.facts)
-        self._draws, self._written = recorder.draws, recorder.written
-        self.program = Program(nodes, recorder.inputs, threads)
-        # Rounding can flip a ReLU in one trial. A real difference shows in all of them.
-        if not any(self._agrees(examples, seed) for seed in range(_TRIALS)):
-            raise NotFusable("a trial of the compiled code differs from torch's result")
+    def rows(self) -> list[Any]:
+        """Of an acting program's result."""
+        output = self.output
+        return output.tolist() if output.ndim == 1 else list(output.copy())
 
-    def _agrees(self, examples: Sequence[np.ndarray], seed: int) -> bool:
-        """With other data than were recorded, and the same noise, both change the same things."""
-        rng = np.random.default_rng(seed)
-        arrays = [_shaken(example, rng) for example in examples]
+    def entry(self) -> Entry:
+        """The program without its draws, for a table."""
+        assert self.program.table
+        return self.program.table.entry(owner=self)
 
-        def on_torch() -> np.ndarray:
-            with self._mode():
-                return self._call(*map(torch.tensor, arrays)).detach().numpy()
-
-        self.program.bind(arrays)
-        with self._shaken_state(rng):
-            expected, found = (self._outcome(run, seed) for run in (on_torch, self.run))
-        return all(map(_close, expected, found))
-
-    def _outcome(self, run: Callable[[], np.ndarray], seed: int) -> list[np.ndarray]:
-        torch.default_generator.manual_seed(seed)
-        with _restored(self._written) as before:
-            result = run().astype(float)
-            changes = [
-                (new.double() - old).numpy() for new, old in zip(self._written, before, strict=True)
-            ]
-        return [result[:-2], result[-2:], *changes, torch.rand(2).numpy()]
+    def on_torch(self, *given: Any) -> list[Tensor]:
+        """The `outputs`, as the function itself gives them."""
+        if self.learns:
+            return [self.call(*given)]
+        with Choices() as choices:
+            return [self.call(*given), *choices.values]
 
     @contextmanager
-    def _shaken_state(self, rng: np.random.Generator) -> Iterator[None]:
-        """A new agent's targets equal its networks, and its scaling is zero: both hide faults."""
-        learner = self._learner
-        weights = [each.detach() for each in learner.networks.parameters()]
-        scaling = [each for each in learner.scaling.buffers() if each.is_floating_point()]
-        squares = [each for adam in learner.optimizers.values() for each in adam.squares]
-        with _restored([*weights, *scaling, *squares]):
-            for tensor in weights + scaling:
-                factors = 0.5 + torch.as_tensor(rng.random(tensor.shape, np.float32))
-                tensor.copy_(factors * (tensor + 0.1 * (tensor == 0)).clamp(-1e30, 1e30))
-            for square in squares:
-                square.fill_(0.01)  # From 0, Adam would keep only the sign of each gradient.
+    def modes(self) -> Iterator[None]:
+        with own_torch(self.learner.threads), torch.set_grad_enabled(self.learns), ExitStack() as s:
+            if not self.learns:
+                s.enter_context(evaluating(self.learner.networks))
             yield
+
+    def first_wrong_line(self) -> str | None:
+        """That of the first operation whose compiled result is not torch's, on the bound inputs."""
+        trail: Trail = []
+        with suppress(NotFusable):
+            _, recorder, _ = self._record(self.program.inputs, trail)
+            stores, found = stored([node for node, _, _ in trail])
+            program = Program(graph.simplify(stores), recorder.inputs)
+            program.bind(self.program.inputs)
+            program.run()
+            for array, (_, tensor, line) in zip(found, trail, strict=True):
+                expected = tensor.detach().numpy().astype(float)
+                size = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+                if not np.allclose(array, expected, 1e-3, 1e-3 * size + 1e-6, equal_nan=True):
+                    return line
+        return None
+
+    def _record(
+        self, examples: Sequence[np.ndarray], trail: Trail | None = None
+    ) -> tuple[Inspector, Recorder, list[Tensor]]:
+        weights = list(self.learner.networks.parameters()) if self.learns else []
+        with ExitStack() as stack:
+            for context in self.modes(), generators.kept(), gradients_kept(weights):
+                stack.enter_context(context)
+            for weight in weights:  # The recorder refuses these, as tensors that it does not know.
+                is_stale = weight.requires_grad and not self.starts_clean
+                weight.grad = torch.zeros_like(weight) if is_stale else None
+            stale = [weight.grad for weight in weights]
+            inspector, given = Inspector(self.learner, self.call), [*map(torch.tensor, examples)]
+            numbers = [each for each in given if not each.ndim]
+            recorder = Recorder(given, inspector.reach.addresses, numbers, trail)
+            try:
+                with inspector.undoing(), recorder.recording(), inspector.watching():
+                    results = self.on_torch(*given)
+            except (
+                Exception
+            ) as error:  # If the fault is the agent's own, torch will raise it again.
+                raise RecordingFailed(f"recording it raised {error!r}") from error
+            pairs = zip(weights, stale, strict=True)
+            self.leaves_gradients = any(x.grad is not None and x.grad is not y for x, y in pairs)
+        return inspector, recorder, results
 
 
 @contextmanager
-def _restored(tensors: Sequence[Tensor]) -> Iterator[list[Tensor]]:
-    saved = [tensor.clone() for tensor in tensors]
+def gradients_kept(tensors: Sequence[Tensor]) -> Iterator[None]:
+    leaves = [(tensor, tensor.grad) for tensor in tensors if tensor.is_leaf]
     try:
-        yield saved
+        yield
     finally:
-        for tensor, value in zip(tensors, saved, strict=True):
-            tensor.copy_(value)
+        for tensor, gradient in leaves:
+            tensor.grad = gradient
 
 
-def _shaken(example: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    moved = np.roll(example, 1, 0) if example.ndim else example
-    if example.dtype.kind == "f":
-        moved = moved * rng.uniform(0.5, 1, example.shape)
-    return np.array(moved, example.dtype, order="C")
-
-
-def _close(expected: np.ndarray, found: np.ndarray) -> bool:
-    finite = np.isfinite(expected)
-    gap, size = np.linalg.norm(found[finite] - expected[finite]), np.linalg.norm(expected[finite])
-    return bool(gap <= 2e-3 * size + 1e-6 * np.sqrt(expected.size))
+def memory_of(tensors: Sequence[Tensor]) -> list[np.ndarray]:
+    """Each storage once, of those that a program could write."""
+    plain = (each for each in tensors if each.is_cpu and each.layout == torch.strided)
+    storages = {each.untyped_storage().data_ptr(): each for each in plain}
+    known = (x for x in storages.values() if str(x.dtype).removeprefix("torch.") in graph.DTYPES)
+    return [whole(each).numpy() for each in known]

@@ -40,7 +40,7 @@ class _Sliding:
         """The gradient of `read`."""
         slopes = graph.expand(slopes, self.window.shape)
         padded = graph.placed(graph.const(0.0, self._padded), self.window, slopes, adds=True)
-        return pad(padded, [-width for width in self._widths])
+        return pad(padded, [-width for width in self._widths], 0)
 
 
 def _contract(a: Node, a_axes: str, b: Node, b_axes: str, result: str) -> Node:
@@ -96,10 +96,8 @@ def _convolution_backward(slope: Node, x: Node, filters: Node, _: Any, *options:
 
 
 def _pooling(
-    x: Node, kernel: Sizes, stride: Sizes = (), padding: Sizes = (0,), *options: Any
+    x: Node, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, rounds_up: bool
 ) -> _Sliding:
-    defaults: Any = (1,), False
-    dilation, rounds_up = options + defaults[len(options) :]
     if rounds_up:
         raise NotFusable("pooling with ceil_mode")
     return _Sliding(x, kernel, stride, padding, dilation, 2)
@@ -132,9 +130,10 @@ def _max_pool2d_with_indices_backward(slope: Node, x: Node, *options: Any) -> No
 
 
 def _averaging(x: Node, *options: Any) -> _Sliding:
-    if options[3:] != (False, True, None)[: len(options[3:])]:
-        raise NotFusable("average pooling with ceil_mode, or with another divisor than its size")
-    return _pooling(x, *options[:3])
+    kernel, stride, padding, rounds_up, counts_padding, divisor = options
+    if divisor or (any(padding) and not counts_padding):
+        raise NotFusable("average pooling with another divisor than its size")
+    return _pooling(x, kernel, stride, padding, [1], rounds_up)
 
 
 @operation()

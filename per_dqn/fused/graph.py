@@ -5,9 +5,10 @@
 | `input`, `const`, `iota` | a block of memory, a number, and 0, 1, 2, ... |
 | NumPy's names, `where`, `cast` | element by element, over equal shapes |
 | `view` | a strided window: any transpose, reshape, slice or broadcast |
-| `reduce` | the sum, maximum or minimum over the last axes; a matrix product is one of these |
+| `reduce` | the sum, product, maximum or minimum over the last axes, as in a matrix product |
 | `assemble` | pieces written or added into windows: joins and padding, and the adjoint of `view` |
 | `pick`, `put` | reading and writing at computed indices |
+| `checked` | an index, which stops the program if it is out of range |
 | `scan` | a linear recurrence along the first axis: see `networks/scan.py` |
 | `store` | a write to memory that outlives the call |
 """
@@ -25,7 +26,7 @@ BOOL, INT, FLOAT = "bool", "int64", "float32"
 DTYPES = BOOL, "uint8", "int32", INT, FLOAT  # Mixing two gives the later one.
 
 _COMPARISONS = "less", "less_equal", "equal", "not_equal"
-_OF_FLOATS = "divide", "sqrt", "exp", "log", "sin", "cos", "power", "floor", "copysign"
+_OF_FLOATS = "divide", "sqrt", "exp", "log", "sin", "cos", "power", "floor", "rint", "copysign"
 _numbers = itertools.count()
 
 
@@ -135,7 +136,7 @@ def apply(op: str, *operands: Any) -> Node:
         with np.errstate(all="ignore"):
             value = getattr(np, op)(*np.array(known, dtype))
         return const(value, first.shape, BOOL if op in _COMPARISONS else dtype)
-    if op == "divide" and known[1]:
+    if op == "divide" and known[1] and abs(math.frexp(known[1])[0]) == 0.5:  # Else it would round.
         return first * (1 / known[1])
     if op in ("add", "multiply") and known[0] is not None:
         return apply(op, rest[0], first)
@@ -208,6 +209,10 @@ def assemble(shape: Shape, pieces: Sequence[tuple[Window, Node]], adds: bool = F
 def placed(base: Node, window: Window, x: Node, adds: bool = False) -> Node:
     """`base`, with `x` written or added into one window."""
     return assemble(base.shape, [(Window(base.shape, dense(base.shape)), base), (window, x)], adds)
+
+
+def checked(index: Node, size: int) -> Node:
+    return Node("checked", index.shape, INT, (cast(index, INT),), size)
 
 
 def pick(x: Node, indices: Sequence[Node]) -> Node:

@@ -1,52 +1,65 @@
 """The Python state that a recording relied on, and a quick check that none of it has changed."""
 
 import ctypes
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cache, partial
-from operator import attrgetter
 from types import CellType
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from per_dqn.fused import machine
+from per_dqn.fused.table import function_entry
 
 ABSENT = object()
 _VERSION = object.__basicsize__ + 8  # Where a dict has it, behind its length.
+_FALSE_ALARMS = 200  # Before a dict counts as busy. Each audit raises one, by switching modes.
 
 # A probe is a C function, its two arguments and what it returned. With no function, the first
 # argument is an address to read. In Python, a few hundred of these would cost as much as an update.
 Probe = tuple[int, int, int, int]
+# Its table has an address and a word for each plain probe, two zeros, each other probe, and a zero.
+# It returns 0, or how many words of the table lie before the end of the probe that has failed.
 _CHECK = f"""
-define i32 {machine.NAME}([4 x i64]* %table) nounwind {{
+define i32 {machine.NAME}(i64* %table) nounwind {{
 entry:
-    br label %next
-next:
-    %at = phi [4 x i64]* [%table, %entry], [%following, %compare]
-    %following = getelementptr [4 x i64], [4 x i64]* %at, i64 1
-    %probe = load [4 x i64], [4 x i64]* %at
-    %function = extractvalue [4 x i64] %probe, 0
+    br label %words
+words:
+    %at = phi i32 [0, %entry], [%next, %read]
+    %next = add i32 %at, 2
+    %pair_at = getelementptr i64, i64* %table, i32 %at
+    %pair_pointer = bitcast i64* %pair_at to [2 x i64]*
+    %pair = load [2 x i64], [2 x i64]* %pair_pointer
+    %address = extractvalue [2 x i64] %pair, 0
+    %is_last = icmp eq i64 %address, 0
+    br i1 %is_last, label %calls, label %read
+read:
+    %pointer = inttoptr i64 %address to i64*
+    %word = load i64, i64* %pointer
+    %old = extractvalue [2 x i64] %pair, 1
+    %is_old = icmp eq i64 %word, %old
+    br i1 %is_old, label %words, label %end
+calls:
+    %call_at = phi i32 [%next, %words], [%following, %call]
+    %following = add i32 %call_at, 4
+    %probe_at = getelementptr i64, i64* %table, i32 %call_at
+    %function = load i64, i64* %probe_at
+    %is_end = icmp eq i64 %function, 0
+    br i1 %is_end, label %end, label %call
+call:
+    %probe_pointer = bitcast i64* %probe_at to [4 x i64]*
+    %probe = load [4 x i64], [4 x i64]* %probe_pointer
     %first = extractvalue [4 x i64] %probe, 1
     %second = extractvalue [4 x i64] %probe, 2
     %expected = extractvalue [4 x i64] %probe, 3
-    switch i64 %function, label %call [i64 0, label %read i64 -1, label %same]
-read:
-    %address = inttoptr i64 %first to i64*
-    %word = load i64, i64* %address
-    br label %compare
-call:
     %callee = inttoptr i64 %function to i64 (i64, i64)*
     %returned = call i64 %callee(i64 %first, i64 %second)
-    br label %compare
-compare:
-    %found = phi i64 [%word, %read], [%returned, %call]
-    %is_same = icmp eq i64 %found, %expected
-    br i1 %is_same, label %next, label %changed
-same:
-    ret i32 1
-changed:
-    ret i32 0
+    %is_same = icmp eq i64 %returned, %expected
+    br i1 %is_same, label %calls, label %end
+end:
+    %result = phi i32 [%next, %read], [0, %calls], [%following, %call]
+    ret i32 %result
 }}"""
 _DICT_SIZE, _DICT_ITEM, _LIST_SIZE, _LIST_ITEM = (
     ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
@@ -99,7 +112,7 @@ def items(label: str, values: list[Any]) -> Fact:
 
 def cell(label: str, place: CellType) -> Fact:
     read, write = (partial(each, place, "cell_contents") for each in (getattr, setattr))
-    return Fact(label, read, write, lambda value: [_word(id(place), id(value), 3)])
+    return Fact(label, read, write, lambda _: [word(id(place) + object.__basicsize__)])
 
 
 def slot(label: str, owner: Any, name: str) -> Fact:
@@ -115,71 +128,69 @@ def contents(label: str, array: np.ndarray) -> Fact:
     return Fact(label, array.tobytes, write)
 
 
-def memory(label: str, tensor: Tensor) -> Fact:
-    """Compiled code reads a tensor by its address, which `tensor.data = ...` changes."""
-    alias, storage = tensor.detach(), tensor.untyped_storage()
-
-    def probes(_address: int) -> list[Probe | None]:
-        return [_word(tensor._cdata, storage._cdata), _word(storage._cdata, storage.data_ptr())]
-
-    return Fact(label, tensor.data_ptr, lambda _address: setattr(tensor, "data", alias), probes)
-
-
-def trainable(tensors: list[Tensor]) -> Fact:
-    def write(old: bytes) -> None:
-        for tensor, flag in zip(tensors, old, strict=True):
-            tensor.requires_grad_(bool(flag))
-
-    flags = attrgetter("requires_grad")
-    return Fact("which weights are frozen", lambda: bytes(map(flags, tensors)), write)
-
-
-def _word(structure: int, value: int, words: int = 5) -> Probe | None:
-    """The field that holds this pointer, among the first few of a C structure."""
-    fields = list((ctypes.c_size_t * words).from_address(structure))
-    return (0, structure + 8 * fields.index(value), 0, value) if value in fields else None
+def word(address: int) -> Probe:
+    """That this place in memory still holds what it does now."""
+    return 0, address, 0, _read(address)
 
 
 class Guards:
-    """Takes the facts as they are now."""
+    """Takes the facts as they are now. `entry` checks those that are not `slow`, in a table.
 
-    def __init__(self, facts: list[Fact]) -> None:
-        self._facts = facts
-        self._versions: dict[int, int] = {}
+    A dict's version stands for all its entries, unless it is `busy`: it changes in other ways.
+    """
+
+    def __init__(self, facts: list[Fact], busy: Iterable[dict[Any, Any]] = ()) -> None:
+        self._facts, self._start = facts, np.array(0)
+        self._alarms = Counter[int | None](dict.fromkeys(map(id, busy), _FALSE_ALARMS))
+        (check,) = machine.load([_CHECK])
+        self.entry = function_entry(check, [self._start], owner=self)
+        self._check = ctypes.PYFUNCTYPE(ctypes.c_int)(check)
         self._arm()
 
     def hold(self) -> bool:
-        if self._check() and (not self._slow or all(map(Fact.holds, self._slow))):
-            return True
-        if self.changed():
-            return False
-        self._arm()  # What has changed is something else in a dict, or a number for an equal one.
-        return True
+        while end := self._check(self._pointer):
+            space, facts = self._versions.get(end, (None, self._facts))
+            if not all(map(Fact.holds, facts)):
+                return False
+            # What has changed is something else in a dict, or a number for an equal one.
+            self._alarms[space] += 1
+            if space and self._alarms[space] < _FALSE_ALARMS:
+                self._table[end - 1] = _read(space + _VERSION)
+            elif self.changed():
+                return False
+            else:
+                self._arm()
+                break
+        return not self.slow or all(map(Fact.holds, self.slow))
 
     def changed(self) -> str | None:
         return next((fact.label for fact in self._facts if not fact.holds()), None)
 
     def _arm(self) -> None:
-        """A dict's version stands for all its entries, until that has raised a false alarm."""
-        table: dict[Probe, None] = {}
-        self._slow = []
+        probes: dict[Probe, None] = {}
+        versions: dict[int, list[Fact]] = {}
+        self.slow = []
         for fact in self._facts:
             fact.value = fact.read()
-            if not all(probes := list(fact.probes(fact.value))):
-                self._slow.append(fact)
-            for probe in filter(None, probes):
-                if probe[0] in (_DICT_SIZE, _DICT_ITEM) and _has_versions():
-                    now = _version(probe[1])
-                    if self._versions.setdefault(probe[1], now) == now:
-                        probe = 0, probe[1] + _VERSION, 0, now
-                table[probe] = None
-        self._table = np.array([*sorted(table), (-1, 0, 0, 0)], np.int64)
-        check = ctypes.PYFUNCTYPE(ctypes.c_int)(machine.load([_CHECK])[0])
-        self._check = partial(check, ctypes.c_void_p(self._table.ctypes.data))
+            if not all(own := list(fact.probes(fact.value))):
+                self.slow.append(fact)
+            for probe in filter(None, own):
+                is_dict, space = probe[0] in (_DICT_SIZE, _DICT_ITEM), probe[1]
+                if is_dict and _has_versions() and self._alarms[space] < _FALSE_ALARMS:
+                    versions.setdefault(space, []).append(fact)
+                else:
+                    probes[probe] = None
+        self._versions = {2 * n: entry for n, entry in enumerate(versions.items(), 1)}
+        words = [*(word(space + _VERSION) for space in versions), *sorted(probes)]
+        pairs = [number for probe in words if not probe[0] for number in probe[1::2]]
+        calls = [number for probe in probes if probe[0] for number in probe]
+        self._table = np.array([*pairs, 0, 0, *calls, 0], np.int64)
+        self._start[()] = self._table.ctypes.data
+        self._pointer = ctypes.c_void_p(self._table.ctypes.data)
 
 
-def _version(address: int) -> int:
-    return ctypes.c_int64.from_address(address + _VERSION).value
+def _read(address: int) -> int:
+    return ctypes.c_int64.from_address(address).value
 
 
 @cache
@@ -189,7 +200,7 @@ def _has_versions() -> bool:
     space, versions = vars(owner), set()
     for number in range(100):  # Long enough for the interpreter to take its shortcuts.
         owner.number = number
-        versions.add(_version(id(space)))
+        versions.add(_read(id(space) + _VERSION))
     return len(versions) == 100
 
 

@@ -177,9 +177,9 @@ class Loops(Expressions):
 
     def _fold(self, total: Vector, at: Position) -> Vector:
         term = self.value(self._reduction.args[0], at, {})
-        return self.op(
-            self._reduction.attr[0], total, self.resize(term, total.lanes, self._neutral())
-        )
+        op = self._reduction.attr[0]
+        op = "accumulate" if op == "add" else op
+        return self.op(op, total, self.resize(term, total.lanes, self._neutral()))
 
     def _finish(self, at: Position, total: Vector | None) -> None:
         known: Values = {self._reduction: total} if total else {}
@@ -193,7 +193,7 @@ class Loops(Expressions):
             lowest, highest = (
                 (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
             )
-        return {"add": 0, "maximum": lowest, "minimum": highest}[op]
+        return {"add": 0, "multiply": 1, "maximum": lowest, "minimum": highest}[op]
 
 
 def _stretches(length: int, step: int, evenly: bool) -> list[tuple[int, int, int]]:

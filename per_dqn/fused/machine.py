@@ -10,7 +10,8 @@ from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
-import platformdirs
+
+from per_dqn import cache
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -59,15 +60,11 @@ def _engine() -> Any:
 
 
 def cached(description: str, make: Callable[[str], bytes]) -> bytes:
-    """What `make` gives for the description's name on this CPU. A damaged entry is made again."""
+    """What `make` gives for the description's name on this CPU."""
     name = _name(description)
-    path = platformdirs.user_cache_path("per-dqn") / "fused" / name
-    with contextlib.suppress(OSError, zlib.error):
-        return zlib.decompress(path.read_bytes())  # It has a checksum.
-    made = make(name)
-    with contextlib.suppress(OSError):  # The cache only saves time.
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(zlib.compress(made, 1))
+    if stored := cache.read(name):
+        return zlib.decompress(stored)
+    cache.write(name, zlib.compress(made := make(name), 1))
     return made
 
 

@@ -1,7 +1,8 @@
 """ATen's operations as primitives. Each entry takes ATen's arguments, with nodes for tensors.
 
-The recorder gives a result the shape and type that torch's has, so `keepdim` and `dtype` need no
-code here. What has no entry goes through torch's own decomposition into simpler operations.
+The recorder fills in omitted arguments from the operator's schema, promotes the operands, and gives
+a result the shape and type that torch's has. So defaults, `keepdim` and `dtype` need no code here.
+What has no entry goes through torch's own decomposition into simpler operations.
 """
 
 import math
@@ -60,18 +61,32 @@ def erf(x: Node) -> Node:
     t = 1 / (1 + 0.3275911 * absolute(x))
     series = 1.421413741 + t * (-1.453152027 + t * 1.061405429)
     series = t * (0.254829592 + t * (-0.284496736 + t * series))
-    return apply("copysign", 1 - series * exp(-x * x), x)
+    near_zero = x * (2 / math.sqrt(math.pi)) * (1 - x * x * (1 / 3 - x * x * (1 / 10 - x * x / 42)))
+    return where(absolute(x) < 0.25, near_zero, apply("copysign", 1 - series * exp(-x * x), x))
 
 
 @operation("pow")
 def power(x: Any, y: Any) -> Node:
-    if isinstance(y, Node):
-        return apply("power", x, y)
-    if y < 0:
-        return 1 / power(x, -y)
     if y in (0, 1, 2, 3, 4):
         return math.prod([x] * int(y), start=cast(1, x.dtype))
+    if FLOAT not in [each.dtype for each in (x, y) if isinstance(each, Node)]:
+        raise NotFusable("a high power of whole numbers")
+    if y in (-0.5, -1, -2):
+        return 1 / power(x, -y)
     return sqrt(x) if y == 0.5 else apply("power", x, y)
+
+
+@operation()
+def _lerp(a: Node, b: Node, weight: Any) -> Node:
+    """From the nearer end, so that both ends are exact."""
+    if isinstance(weight, Node):
+        return where(absolute(weight) < 0.5, a + weight * (b - a), b - (b - a) * (1 - weight))
+    return a + weight * (b - a) if abs(weight) < 0.5 else b - (b - a) * (1 - weight)
+
+
+def _rounded(op: Callable[[Node], Node], x: Node) -> Node:
+    """A float could not hold every whole number."""
+    return op(x) if x.dtype == FLOAT else x
 
 
 @operation()
@@ -85,16 +100,21 @@ def total(x: Node, dim: Any = None, keepdim: bool = False) -> Node:
 
 
 @operation()
-def mean(x: Node, dim: Any = None, keepdim: bool = False) -> Node:
-    sums = total(x, dim)
-    return sums * (sums.size / x.size)
+def _prod(x: Node, dim: Any = None, keepdim: bool = False) -> Node:
+    return graph.reduce("multiply", x if x.dtype == FLOAT else cast(x, INT), _axes(x, dim))
 
 
 @operation()
-def _var(x: Node, dim: Any = None, correction: float | None = 1, keepdim: bool = False) -> Node:
+def mean(x: Node, dim: Any = None, keepdim: bool = False) -> Node:
+    sums = total(x, dim)
+    return sums / (x.size // sums.size)
+
+
+@operation()
+def _var(x: Node, dim: Any, correction: float | None, keepdim: bool) -> Node:
     gaps = x - mean(x, dim)
     squares = total(gaps * gaps, dim)
-    return squares / (x.size / squares.size - (1 if correction is None else correction))
+    return squares / max(x.size / squares.size - (1 if correction is None else correction), 0)
 
 
 def extreme(op: str, x: Node, dim: Any = None, keepdim: bool = False) -> Node:
@@ -114,7 +134,7 @@ def _with_place(op: str, x: Node, dim: int | None = None, keepdim: bool = False)
 
 
 @operation("linalg_vector_norm", "norm")
-def _norm(x: Node, order: float = 2, dim: Any = None, keepdim: bool = False) -> Node:
+def _norm(x: Node, order: float, dim: Any = None, keepdim: bool = False) -> Node:
     if order not in (1, 2):
         raise NotFusable(f"a norm of order {order}")
     return total(absolute(x), dim) if order == 1 else sqrt(total(x * x, dim))
@@ -128,7 +148,7 @@ def product(a: Node, b: Node) -> Node:
 
 
 @operation("addmm", "baddbmm")
-def _product_plus(start: Node, a: Node, b: Node, beta: float = 1, alpha: float = 1) -> Node:
+def _product_plus(start: Node, a: Node, b: Node, beta: float, alpha: float) -> Node:
     return reshape(product(a, b), [*a.shape[:-1], b.shape[-1]]) * alpha + (beta and beta * start)
 
 
@@ -178,14 +198,14 @@ def _shared(slope: Node, x: Node, reduction: int) -> Node:
 
 
 @operation()
-def _huber_loss(x: Node, y: Node, reduction: int = 1, delta: float = 1.0) -> Node:
+def _huber_loss(x: Node, y: Node, reduction: int, delta: float) -> Node:
     gap = absolute(x - y)
     inside = minimum(gap, delta)
     return _reduced(inside * (gap - 0.5 * inside), reduction)
 
 
 @operation()
-def _cat(parts: Sequence[Node], dim: int = 0) -> Node:
+def _cat(parts: Sequence[Node], dim: int) -> Node:
     parts = [x for x in parts if x.size]
     sizes, shape = [x.shape[dim] for x in parts], list(parts[0].shape)
     shape[dim] = sum(sizes)
@@ -212,7 +232,7 @@ def _rejoined(parts: Sequence[Node], shape: Sequence[int], dim: int) -> Node | N
 
 
 @operation()
-def _stack(parts: Sequence[Node], dim: int = 0) -> Node:
+def _stack(parts: Sequence[Node], dim: int) -> Node:
     dim %= len(parts[0].shape) + 1
     return _cat([reshape(x, [*x.shape[:dim], 1, *x.shape[dim:]]) for x in parts], dim)
 
@@ -230,7 +250,7 @@ def _select_backward(slope: Node, shape: Any, dim: int, index: int) -> Node:
 
 
 @operation("constant_pad_nd")
-def pad(x: Node, widths: Sequence[int], value: Any = 0) -> Node:
+def pad(x: Node, widths: Sequence[int], value: Any) -> Node:
     """`widths` goes from the last axis backwards, before and after. Negative ones cut."""
     for axis in range(-1, -1 - len(widths) // 2, -1):
         before, after = widths[-2 * axis - 2 :][:2]
@@ -249,12 +269,12 @@ def _flip(x: Node, dims: Sequence[int]) -> Node:
     return x
 
 
-@operation()
-def _cumsum(x: Node, dim: int) -> Node:
+def _running(fold: Callable[[Node, int], Node], neutral: int, x: Node, dim: int) -> Node:
+    x = reshape(x, x.shape or [1])
     dim, strides = dim % len(x.shape), list(graph.dense(x.shape))
     shape, strides[dim], step = (*x.shape, x.shape[dim]), 0, strides[dim]
     terms = graph.view(x, shape, [*strides, step])
-    return total(where(at_most(iota(shape, -1), iota(shape, dim)), terms, 0), -1)
+    return fold(where(at_most(iota(shape, -1), iota(shape, dim)), terms, neutral), -1)
 
 
 @operation()
@@ -272,6 +292,7 @@ def _scatter(base: Node, dim: int, index: Node, values: Any, adds: bool = False)
     if isinstance(values, Node):
         values = graph.view(values, index.shape, graph.dense(values.shape))
     if index.shape == graph.part(base.shape, dim, 0, 1).shape:  # One in each row: no conflicts.
+        index = graph.checked(index, base.shape[dim])
         hit = equal(cast(iota(base.shape, dim), "int32"), cast(index, "int32"))
         return base + where(hit, values, 0) if adds else where(hit, values, base)
     return graph.put(base, _along(index, dim), values, adds)
@@ -298,17 +319,19 @@ def _indices(x: Node, given: Sequence[Node | None]) -> list[Node]:
 
 
 @operation()
-def _index_put(base: Node, given: Any, values: Node, accumulate: bool = False) -> Node:
+def _index_select(x: Node, dim: int, index: Node) -> Node:
+    """Unlike in `x[index]`, a negative index is an error."""
+    x = reshape(x, x.shape or [1])
+    given = [*[None] * (dim % len(x.shape)), graph.checked(index, x.shape[dim])]
+    return graph.pick(x, _indices(x, given))
+
+
+@operation("index_put", "_unsafe_index_put", "_index_put_impl")
+def _index_put(base: Node, given: Any, values: Node, accumulate: bool, unsafe: Any = None) -> Node:
     if len(given) == 1 and given[0].dtype == BOOL and values.size == 1:
         mask = reshape(given[0], [*given[0].shape, *[1] * len(base.shape)][: len(base.shape)])
         return where(mask, base + values if accumulate else values, base)
     return graph.put(base, _indices(base, given), values, accumulate)
-
-
-@operation()
-def _arange(*bounds: Any) -> Node:
-    start, end, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-    return iota((math.ceil((end - start) / step),), 0) * step + start
 
 
 def _logical(op: str, a: Node, b: Any) -> Node:
@@ -326,22 +349,27 @@ OPERATIONS |= {
     **dict.fromkeys(["empty_strided", "new_empty_strided"], lambda *_: 0),
     **dict.fromkeys(["ones", "ones_like", "new_ones"], lambda *_: 1),
     **dict.fromkeys(["full", "full_like", "new_full", "fill", "scalar_tensor"], lambda *a: a[-1]),
-    **{name: partial(apply, name) for name in ("exp", "log", "sqrt", "sin", "cos", "floor")},
+    **{name: partial(apply, name) for name in ("exp", "log", "sqrt", "sin", "cos")},
     **{name: partial(apply, name) for name in ("maximum", "minimum", "copysign")},
     **{f"bitwise_{op}": partial(apply, f"bitwise_{op}") for op in ("and", "or", "xor")},
     **{f"logical_{op}": partial(_logical, f"bitwise_{op}") for op in ("and", "or", "xor")},
     "bitwise_not": lambda x: apply("bitwise_xor", x, True if x.dtype == BOOL else -1),
     "logical_not": lambda x: equal(x, False),
-    "add": lambda a, b, alpha=1: apply("add", a, b * alpha),
-    "sub": lambda a, b, alpha=1: apply("subtract", a, b * alpha),
-    "rsub": lambda a, b, alpha=1: b - a * alpha,
+    "add": lambda a, b, alpha: apply("add", a, b if alpha == 1 else b * alpha),
+    "sub": lambda a, b, alpha: apply("subtract", a, b * alpha),
+    "rsub": lambda a, b, alpha: b - a * alpha,
     "mul": partial(apply, "multiply"),
     "div": partial(apply, "divide"),
     "neg": lambda x: -x,
     "abs": absolute,
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / sqrt(x),
-    "ceil": lambda x: -floor(-x),
+    "floor": partial(_rounded, floor),
+    "ceil": partial(_rounded, lambda x: -floor(-x)),
+    "trunc": partial(_rounded, lambda x: apply("copysign", floor(absolute(x)), x)),
+    "round": partial(_rounded, partial(apply, "rint")),
+    "cumsum": partial(_running, total, 0),
+    "cumprod": partial(_running, _prod, 1),
     **dict.fromkeys(["sign", "sgn"], lambda x: where(x > 0, 1, where(x < 0, -1, 0))),
     "lt": partial(apply, "less"),
     "le": at_most,
@@ -353,10 +381,9 @@ OPERATIONS |= {
     "where": where,
     "masked_fill": lambda x, mask, value: where(mask, value, x),
     "clamp_max": minimum,
-    "lerp": lambda a, b, weight: a + weight * (b - a),
-    "addcmul": lambda x, a, b, value=1: x + a * value * b,
-    "addcdiv": lambda x, a, b, value=1: x + a * value / b,
-    "xlogy": lambda a, b: where(equal(a, 0), 0, a * log(b)),
+    "addcmul": lambda x, a, b, value: x + a * value * b,
+    "addcdiv": lambda x, a, b, value: x + a * value / b,
+    "xlogy": lambda a, b: where(equal(a, 0), where(equal(b, b), 0, b), a * log(b)),
     "relu": lambda x: maximum(x, 0),
     "threshold_backward": lambda slope, x, threshold: where(at_most(x, threshold), 0, slope),
     "sigmoid": lambda x: 1 / (1 + exp(-x)),
@@ -365,12 +392,12 @@ OPERATIONS |= {
     "tanh_backward": lambda slope, y: slope * (1 - y * y),
     "_softmax_backward_data": lambda slope, y, dim, _: y * (slope - total(slope * y, dim)),
     "_log_softmax_backward_data": lambda slope, y, dim, _: slope - exp(y) * total(slope, dim),
-    "mse_loss": lambda x, y, reduction=1: _reduced(power(x - y, 2), reduction),
+    "mse_loss": lambda x, y, reduction: _reduced(power(x - y, 2), reduction),
     "mse_loss_backward": lambda slope, x, y, kind: 2 * _shared(slope, x, kind) * (x - y),
     "huber_loss_backward": lambda slope, x, y, kind, delta: (
         _shared(slope, x, kind) * clamp(x - y, -delta, delta)
     ),
-    "var_mean": lambda x, dim=None, **options: (_var(x, dim, **options), mean(x, dim)),
+    "var_mean": lambda x, dim, **options: (_var(x, dim, **options), mean(x, dim)),
     "amax": partial(extreme, "maximum"),
     "amin": partial(extreme, "minimum"),
     "max": partial(_with_place, "maximum"),
@@ -380,10 +407,9 @@ OPERATIONS |= {
     "any": lambda x, *rest: extreme("maximum", cast(x, BOOL), *rest),
     "all": lambda x, *rest: extreme("minimum", cast(x, BOOL), *rest),
     **dict.fromkeys(["dot", "mv"], lambda a, b: total(a * b, -1)),
-    "addr": lambda x, a, b: x + reshape(a, [a.size, 1]) * b,
-    "gather": lambda x, dim, index, sparse_grad=False: graph.pick(x, _along(index, dim)),
+    "addr": lambda x, a, b, beta, alpha: reshape(a, [a.size, 1]) * alpha * b + (beta and beta * x),
+    "gather": lambda x, dim, index, sparse_grad: graph.pick(x, _along(index, dim)),
     "scatter_add": partial(_scatter, adds=True),
     **dict.fromkeys(["index", "_unsafe_index"], lambda x, given: graph.pick(x, _indices(x, given))),
-    "_unsafe_index_put": _index_put,
-    "_index_put_impl": lambda *arguments: _index_put(*arguments[:4]),
+    "embedding": lambda table, index, *_: _index_select(table, 0, index),
 }

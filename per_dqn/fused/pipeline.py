@@ -16,7 +16,7 @@ from per_dqn.fused.lowering import lower
 # A function's number among the texts, and for each of its pointers a buffer's number and an offset.
 Call = tuple[int, list[tuple[int, int]]]
 
-_SOURCES = sorted(Path(__file__).parent.glob("*.py"))
+_SOURCES = sorted(Path(__file__).parent.glob("[!.]*.py"))
 _COMPILER = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()
 
 

@@ -42,6 +42,9 @@ _ESCAPES = {
 class Inspector:
     def __init__(self, learner: Learner, call: Any) -> None:
         self.reach = Reach(moving=(learner, "updates"))
+        for name, hooks in vars(torch.nn.modules.module).items():
+            if name.startswith("_global_") and name.endswith("_hooks"):
+                self.reach.visit(hooks, "a hook on all modules")
         self._inspected = {Learner.due.__code__}  # Each of its answers gets a program of its own.
         self._interrupted = False
         for root in learner, call:
@@ -108,18 +111,30 @@ class Inspector:
 
 
 def users_line() -> str:
-    """The innermost line that is running and is not torch's; best, one that is not ours either."""
+    """The innermost line that is running and is not torch's; best, one that is not ours either.
+
+    Where torch's own `forward` runs a layer of the user's network, it is that network's first line.
+    """
     frame: FrameType | None = sys._getframe()
-    lines = []
-    while frame and _module(frame) != "per_dqn.fused.compiled":
-        if not is_pure(_module(frame)) and not _module(frame).startswith(
-            ("per_dqn.fused", "torch.")
-        ):
-            lines.append(
-                (_module(frame).startswith("per_dqn."), _line(frame.f_code, frame.f_lineno))
-            )
+    ours = layer = ""
+    while frame and (module := _module(frame)) != "per_dqn.fused.compiled":
+        if _is_users(module):
+            return _line(frame.f_code, frame.f_lineno)
+        if module.startswith("per_dqn.") and not module.startswith("per_dqn.fused"):
+            ours = ours or _line(frame.f_code, frame.f_lineno)
+        elif module == "torch.nn.modules.module" and frame.f_code.co_name == "_call_impl":
+            kind = type(frame.f_locals["self"])
+            code = getattr(kind.__init__, "__code__", None)
+            if code and _is_users(kind.__init__.__module__):
+                return f"{layer}{_line(code, code.co_firstlineno)}"
+            layer = f"the {kind.__name__} in "
         frame = frame.f_back
-    return min(lines, key=lambda line: line[0], default=(False, "the agent"))[1]
+    return ours or "the agent"
+
+
+@functools.cache
+def _is_users(module: str) -> bool:
+    return not is_pure(module) and not module.startswith(("per_dqn.", "torch.", "namedtuple_"))
 
 
 def _interrupts(frame: FrameType) -> bool:

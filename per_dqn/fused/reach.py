@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from per_dqn.fused import guards
 from per_dqn.fused.refusal import NotFusable
+from per_dqn.fused.tensor_facts import tensor_fact
 
 # Packages that only compute on what they are given, but for the parts that follow.
 _PURE = {
@@ -57,7 +58,8 @@ class Reach:
 
     def __init__(self, moving: tuple[Any, str]) -> None:
         self.facts: list[guards.Fact] = []
-        self.addresses: set[int] = set()  # Of the tensors' storages.
+        self.tensors: list[Tensor] = []
+        self.addresses: set[int] = set()  # Of their storages.
         self._moving = moving
         self._names: dict[str, str] = {}  # Each with the line that first spoke of it.
         self._spaces: list[tuple[dict[str, Any], Any]] = []  # Attributes, and whose they are.
@@ -92,9 +94,10 @@ class Reach:
     def _parts(self, value: Any, label: str) -> Iterable[Any]:
         """Note the object's own state, and give the objects that it leads to."""
         if isinstance(value, Tensor):
-            self.facts.append(guards.memory(f"the memory of {label}", value))
+            self.facts.append(tensor_fact(f"the memory or the autograd state of {label}", value))
+            self.tensors.append(value)
             self.addresses.add(value.untyped_storage().data_ptr())
-            return value._backward_hooks, vars(value) or None
+            return value._backward_hooks, value._post_accumulate_grad_hooks, vars(value) or None
         if isinstance(value, types.ModuleType):
             return () if is_pure(value.__name__) else self._open(vars(value), value, label)
         if isinstance(value, type):

@@ -14,16 +14,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from per_dqn.fused import convolutions, graph  # noqa: F401 (It adds its operations.)
 from per_dqn.fused.graph import Node, Window
+from per_dqn.fused.interception import IN_PYTHON, Interception
 from per_dqn.fused.kernels import Buffer
 from per_dqn.fused.operations import OPERATIONS
-from per_dqn.fused.purity import users_line
 from per_dqn.fused.refusal import NotFusable
 
 _ALSO_VIEWS = "_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"
@@ -31,33 +29,29 @@ _ALSO_VIEWS = "_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"
 _DRAWS = {"randn": "normal_", "randn_like": "normal_", "rand": "uniform_", "rand_like": "uniform_"}
 _DRAWS |= {"randint": "random_"}
 _FILLS = "normal_", "uniform_", "bernoulli_", "exponential_", "random_"
-_IN_PYTHON = "a tensor's value in Python"
-_READERS = "item", "tolist", "numpy", "__array__", "__dlpack__", "__float__", "__int__", "__index__"
 _OF_THE_RESULT = "dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"
+_COMPARISONS = "lt", "le", "gt", "ge", "eq", "ne"
+_WITH_A_MASK = "where", "masked_fill"
+OLD_GRADIENT = "the gradient of an earlier update"
 
-
-class _AboveDispatch(TorchFunctionMode):
-    """Calls that read values where the dispatcher does not show it, or where they need not."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if getattr(func, "__name__", "") in _READERS:
-            raise NotFusable(f"{users_line()} uses {_IN_PYTHON}, as .item(), `if` and NumPy do")
-        if func is functional.one_hot and (classes := (*args, *kwargs.values(), -1)[1]) > 0:
-            return (args[0].unsqueeze(-1) == torch.arange(classes)).long()
-        if func in (torch.tensor, torch.as_tensor, Tensor.new_tensor):
-            rows = [each for each in args if isinstance(each, list | tuple)]
-            if any(isinstance(leaf, Tensor) for leaf in tree_leaves(rows)):
-                raise NotFusable(f"{users_line()} uses {_IN_PYTHON}; use torch.stack")
-        return func(*args, **kwargs)
+Trail = list[tuple[Node, Tensor, str]]  # Each operation's node, torch's result, and the line.
 
 
 class Recorder(TorchDispatchMode):
-    """`known` has the addresses of the tensors from before the call whose memory is guarded."""
+    """`known` has the addresses of the tensors from before the call whose memory is guarded.
 
-    def __init__(self, inputs: Sequence[Tensor], known: Container[int]) -> None:
+    `numbers` are the inputs that stand for Python's numbers. A `trail` is filled, if one is given.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Tensor],
+        known: Container[int],
+        numbers: Sequence[Tensor] = (),
+        trail: Trail | None = None,
+    ) -> None:
         super().__init__()
-        self._known = known
+        self._known, self._above, self._trail = known, Interception(numbers), trail
         self._values: dict[int, Node] = {}  # In the order of the storage's elements.
         self._alive: list[Tensor] = []  # So that no address is used twice.
         self._lasting: dict[int, Buffer] = {}
@@ -76,17 +70,16 @@ class Recorder(TorchDispatchMode):
     def recording(self) -> Iterator[None]:
         """What is written to lasting tensors is put back afterwards."""
         try:
-            with _AboveDispatch(), self:
+            with self._above, self:
                 yield
         finally:
-            for whole, saved in zip(self.written, self._before, strict=True):
-                whole.copy_(saved)
+            for storage, saved in zip(self.written, self._before, strict=True):
+                storage.copy_(saved)
 
-    def finish(self, result: Tensor) -> tuple[list[Node], np.ndarray]:
-        """The graph, and the array into which it writes the result."""
-        output = np.zeros(result.shape, _dtype(result))
-        store = _store(self._read(result), Buffer.of(output))
-        return graph.simplify([*self._stores.values(), store]), output
+    def finish(self, *results: Tensor) -> tuple[list[Node], list[np.ndarray]]:
+        """The graph, and the arrays into which it writes the results."""
+        stores, outputs = stored(list(map(self._read, results)))
+        return graph.simplify([*self._stores.values(), *stores]), outputs
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         tracer = sys.gettrace()
@@ -95,7 +88,7 @@ class Recorder(TorchDispatchMode):
             return self._dispatch(func, args, kwargs or {})
         except NotFusable as obstacle:
             if tracer:  # Only the outermost call is the user's.
-                raise NotFusable(f"{users_line()} uses {obstacle}") from None
+                raise NotFusable(f"{self._above.line()} uses {obstacle}") from None
             raise
         finally:
             sys.settrace(tracer)
@@ -103,11 +96,13 @@ class Recorder(TorchDispatchMode):
     def _dispatch(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name = func.overloadpacket.__name__
         if name == "_local_scalar_dense":
-            raise NotFusable(f"{_IN_PYTHON}, as .item() and `if` do")
+            raise NotFusable(f"{IN_PYTHON}, as .item() and `if` do")
         with self:  # Within a decomposition, torch leaves composite operations whole.
             if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
                 return result
         if name == "lift_fresh":
+            if self._above.has_listed_tensors:
+                raise NotFusable(f"{IN_PYTHON}; use torch.stack")
             self._read_from(args[0], args[0].clone())
         elif name == "copy_":
             self._write(args[0], self._read(args[1]))
@@ -115,6 +110,10 @@ class Recorder(TorchDispatchMode):
             return self._draw(func, _DRAWS.get(name, name), args, kwargs)
         elif name in OPERATIONS and "out" not in kwargs:
             return self._operate(func, OPERATIONS[name], args, kwargs)
+        elif _is_constant(func, args, kwargs):
+            result = func(*args, **kwargs)
+            self._read_from(result, result.clone())
+            return result
         elif (result := self._decompose(func, name, args, kwargs)) is not NotImplemented:
             return result
         return func(*args, **kwargs)
@@ -123,15 +122,21 @@ class Recorder(TorchDispatchMode):
         result = func(*args, **kwargs)
         if isinstance(result, Tensor) and not result.numel():
             return result
-        options = {key: value for key, value in kwargs.items() if key not in _OF_THE_RESULT}
+        args, kwargs = _with_defaults(func, args, kwargs)
+        options = {key: self._nodes(x) for key, x in kwargs.items() if key not in _OF_THE_RESULT}
+        operands = list(self._nodes(args))
+        if dtype := _operands_type(func, args, kwargs, result):
+            operands = [graph.cast(x, dtype) if isinstance(x, Node) else x for x in operands]
         try:
-            values = operation(*self._nodes(args), **dict(self._nodes(list(options.items()))))
+            values = operation(*operands, **options)
         except TypeError:
             raise NotFusable(f"{func}, which is not compiled with these arguments") from None
         pairs = zip(result, values, strict=True) if type(result) is tuple else [(result, values)]
         for tensor, value in pairs:
             if tensor is not None and tensor.numel():
                 self._define(tensor, value)
+                if self._trail is not None and "empty" not in str(func):
+                    self._trail.append((self._read(tensor), tensor.clone(), self._above.line()))
         return result
 
     def _decompose(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -187,7 +192,7 @@ class Recorder(TorchDispatchMode):
         key = _address(tensor)
         if key not in self._values:
             if key not in self._known:
-                raise NotFusable("a tensor that the agent does not hold, such as an old gradient")
+                raise NotFusable(f"a tensor that the agent does not hold, such as {OLD_GRADIENT}")
             self._lasting[key] = self._read_from(tensor, tensor)
         if self._values[key].dtype != _dtype(tensor):
             raise NotFusable("a view of memory as another type")
@@ -195,8 +200,8 @@ class Recorder(TorchDispatchMode):
 
     def _read_from(self, tensor: Tensor, memory: Tensor | None = None) -> Buffer:
         """The tensor's storage is an input: `memory`, or what is given with each call."""
-        dtype, size = _dtype(tensor), len(_whole(tensor))
-        buffer = Buffer(size, dtype) if memory is None else Buffer.of(_whole(memory).numpy())
+        dtype, size = _dtype(tensor), len(whole(tensor))
+        buffer = Buffer(size, dtype) if memory is None else Buffer.of(whole(memory).numpy())
         self._values[_address(tensor)] = Node("input", (size,), dtype, attr=buffer)
         self._alive.append(tensor)
         return buffer
@@ -211,17 +216,46 @@ class Recorder(TorchDispatchMode):
         if not tensor.numel():
             return
         self._read(tensor)
-        key, whole = _address(tensor), _whole(tensor)
+        key, storage = _address(tensor), whole(tensor)
         value = graph.expand(graph.cast(value, _dtype(tensor)), tuple(tensor.shape))
-        if tensor.numel() == len(whole):
+        if tensor.numel() == len(storage):
             self._define(tensor, value)
         else:
             self._values[key] = graph.placed(self._values[key], _window(tensor), value)
         if key in self._lasting:
             if key not in self._stores:
-                self.written.append(whole)
-                self._before.append(whole.clone())
+                self.written.append(storage)
+                self._before.append(storage.clone())
             self._values[key] = self._stores[key] = _store(self._values[key], self._lasting[key])
+
+
+def stored(values: Sequence[Node]) -> tuple[list[Node], list[np.ndarray]]:
+    """Stores of these values into new arrays."""
+    outputs = [np.zeros(value.shape, value.dtype) for value in values]
+    return list(map(_store, values, map(Buffer.of, outputs))), outputs
+
+
+def _with_defaults(func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The dispatcher leaves out arguments that equal their defaults, even those that were given."""
+    omitted = [each for each in func._schema.arguments[len(args) :] if each.name not in kwargs]
+    named = {each.name: each.default_value for each in omitted if each.kwarg_only}
+    return (*args, *(each.default_value for each in omitted if not each.kwarg_only)), named | kwargs
+
+
+def _operands_type(func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> str | None:
+    """What torch converts an operation's tensors to, before it computes."""
+    if (name := func.overloadpacket.__name__) in _COMPARISONS:
+        return _dtype(torch.empty(0, dtype=torch.result_type(*args)))
+    promotes = torch.Tag.pointwise in func.tags and isinstance(result, Tensor)
+    promotes = promotes and result.dtype != torch.bool and name not in _WITH_A_MASK
+    return _dtype(result) if promotes or kwargs.get("dtype") else None
+
+
+def _is_constant(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Such as `arange`. torch's own result is then the exact one."""
+    has_tensors = any(isinstance(each, Tensor) for each in tree_leaves((args, kwargs)))
+    is_random = torch.Tag.nondeterministic_seeded in func.tags
+    return func.namespace == "aten" and not has_tensors and not is_random
 
 
 def _store(value: Node, buffer: Buffer) -> Node:
@@ -248,6 +282,6 @@ def _window(tensor: Tensor) -> Window:
     return Window(tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()))
 
 
-def _whole(tensor: Tensor) -> Tensor:
+def whole(tensor: Tensor) -> Tensor:
     """All of its storage."""
-    return torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage())
+    return torch.empty(0, dtype=tensor.dtype, device="cpu").set_(tensor.untyped_storage())

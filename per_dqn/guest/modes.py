@@ -12,10 +12,11 @@ _CUDA_PRODUCTS = _backends.cuda.matmul, _backends.cudnn.conv, _backends.cudnn.rn
 
 
 @contextlib.contextmanager
-def own_torch(threads: int | None = None) -> Iterator[None]:
+def own_torch(threads: int | None = None, on_gpu: bool = True) -> Iterator[None]:
     """Gradients on, no autocast, true float32, and new tensors on the CPU.
 
     It is not set for a whole run, since an environment's own model may rely on other modes.
+    Unless `on_gpu`, CUDA's precision is left alone: torch's exporter refuses the way we set it.
     """
     with contextlib.ExitStack() as undo:
         sample = torch.empty(0)
@@ -31,7 +32,7 @@ def own_torch(threads: int | None = None) -> Iterator[None]:
         for device_type in "cpu", "cuda", "mps":
             if torch.is_autocast_enabled(device_type):
                 undo.enter_context(torch.autocast(device_type, enabled=False))
-        for products in _CPU_PRODUCTS + _CUDA_PRODUCTS * torch.cuda.is_initialized():
+        for products in _CPU_PRODUCTS + _CUDA_PRODUCTS * (on_gpu and torch.cuda.is_initialized()):
             if (precision := products.fp32_precision) in ("tf32", "bf16"):
                 undo.callback(setattr, products, "fp32_precision", precision)
                 products.fp32_precision = "ieee"

@@ -36,7 +36,7 @@ def export(
     policy = load_policy(run_dir, which, trust=trust)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     # The warnings are the exporter's notes on its own internals.
-    with own_torch(), warnings.catch_warnings(action="ignore"):
+    with own_torch(on_gpu=False), warnings.catch_warnings(action="ignore"):
         inputs = _example_inputs(policy)
         program = torch.onnx.export(
             policy,

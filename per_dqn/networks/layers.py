@@ -1,6 +1,8 @@
 """Building blocks."""
 
+import contextlib
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
@@ -67,6 +69,19 @@ def set_noise(network: nn.Module, noisy: bool) -> None:
     for module in network.modules():
         if isinstance(module, NoisyLinear):
             module.noisy = noisy
+
+
+@contextlib.contextmanager
+def evaluating(network: nn.Module) -> Iterator[None]:
+    """Evaluation mode, after which each layer is in the mode that its owner chose."""
+    training = [vars(module) for module in network.modules() if module.training]
+    for attributes in training:
+        attributes["training"] = False  # A module's own `setattr` is slow.
+    try:
+        yield
+    finally:
+        for attributes in training:
+            attributes["training"] = True
 
 
 class Dueling(nn.Module):

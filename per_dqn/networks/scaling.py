@@ -54,6 +54,13 @@ class Scaling(nn.Module):
             self.register_buffer("undiscounted", torch.tensor(False))
             self.register_buffer("one_step", torch.tensor(False))
 
+    def on(self, device: torch.device) -> "Scaling":
+        """The switches stay on the host, which reads them at every step."""
+        self.to(device)
+        if self.scales_values:
+            self.undiscounted, self.one_step = self.undiscounted.cpu(), self.one_step.cpu()
+        return self
+
     @property
     def gamma(self) -> float:
         return 1.0 if self.scales_values and self.undiscounted.item() else self._gamma

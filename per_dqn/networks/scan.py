@@ -38,15 +38,20 @@ class _Scan(torch.autograd.Function):
         return torch.cat([torch.zeros_like(states[:1]), of_factors]), of_terms
 
 
-def _step_by_step(links: Tensor, terms: Tensor, adjoint: bool) -> Tensor:
-    """`links[t]` joins steps t and t + 1. The adjoint runs backwards, with their conjugates."""
-    states = terms.clone(memory_format=torch.contiguous_format)
-    for t in reversed(range(len(links))) if adjoint else range(len(links)):
-        source, target = (t + 1, t) if adjoint else (t, t + 1)
-        states[target] += times(links[t], states[source], adjoint)
+def _by_doubling(links: Tensor, terms: Tensor, adjoint: bool) -> Tensor:
+    """`links[t]` joins steps t and t + 1. The adjoint runs backwards, with their conjugates.
+
+    After each round a state holds twice as many terms, and a link spans twice as many steps.
+    """
+    states, span = terms.clone(memory_format=torch.contiguous_format), 1
+    while span < len(states):
+        earlier, later = states[:-span], states[span:]
+        source, target = (later, earlier) if adjoint else (earlier, later)
+        target += times(links, source, adjoint)
+        links, span = times(links[:-span], links[span:]), 2 * span
     return states
 
 
 _library = torch.library.Library("per_dqn", "FRAGMENT")
 _library.define("scan(Tensor links, Tensor terms, bool adjoint) -> Tensor")
-_library.impl("scan", _step_by_step, "CompositeExplicitAutograd")
+_library.impl("scan", _by_doubling, "CompositeExplicitAutograd")

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from per_dqn.jit import kernel, prefetch
+from per_dqn.jit import Call, Leading, kernel, prefetch
 from per_dqn.replay.storage import OBSERVATIONS, Storage
 
 
@@ -21,6 +21,24 @@ class BitStorage(Storage):
 
     def _unpack(self, column: np.ndarray, slots: np.ndarray, out: np.ndarray) -> None:
         _unpack_bits(column, slots, out)
+
+    def _packing(
+        self, source: np.ndarray, rows: Leading, column: np.ndarray, slots: Leading
+    ) -> Call:
+        return Call(_pack_bits, source, rows, column, slots)
+
+    def _unpacking(self, column: np.ndarray, slots: np.ndarray, out: np.ndarray) -> Call:
+        return Call(_unpack_bits, column, slots, out)
+
+
+@kernel
+def _pack_bits(source: np.ndarray, rows: np.ndarray, column: np.ndarray, slots: np.ndarray) -> None:
+    """As `np.packbits` does."""
+    for i, row in enumerate(rows):
+        packed = column[slots[i]]
+        packed[:] = 0
+        for place, entry in enumerate(source[row]):
+            packed[np.uint64(place >> 3)] |= (entry != 0) << (7 - (place & 7))
 
 
 @kernel

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from per_dqn.jit import Call, Leading
 from per_dqn.replay import checks
 from per_dqn.replay.batch import FIELDS, Batch
-from per_dqn.replay.sampling import BAD_ERROR, BAD_ID, Strata, keep_live, weigh
+from per_dqn.replay.bit_storage import BitStorage
+from per_dqn.replay.sampling import BAD_ERROR, BAD_ID, Strata, claim, keep_live, weigh
 from per_dqn.replay.schemes import LossAdjusted, Proportional, Scheme, checked_scheme, fields_of
 from per_dqn.replay.storage import Storage
 
@@ -41,18 +43,24 @@ class PrioritizedReplayBuffer:
         self._storage = Storage() if storage is None else copy.deepcopy(storage)
         self._storage.allocate(self.capacity)
         self._strata = Strata(np.random.default_rng(seed))
-        self._added = self._reported = 0  # The scheme hears of new items when it is next used.
+        self._counts = np.zeros(2, np.int64)  # As `claim` has them.
+        self._unreported = 0  # The scheme hears of new items when it is next used.
         self._draws = np.zeros(self.capacity, np.uint32)
         self._update_every = checks.count("update_every", update_every)
         self._held_back: list[tuple[np.ndarray, np.ndarray]] = []
 
     def __len__(self) -> int:
-        return min(self._added, self.capacity)
+        return min(self.added, self.capacity)
 
     @property
     def added(self) -> int:
         """How many transitions were ever added, which is also the next id."""
-        return self._added
+        return self._counts.item(0)
+
+    @property
+    def live_added(self) -> np.ndarray:
+        """The same as a 0-d view, for a `Call`."""
+        return self._counts[0, ...]
 
     @property
     def fields(self) -> list[str]:
@@ -87,7 +95,7 @@ class PrioritizedReplayBuffer:
             reward, discount = checks.number("reward", reward), checks.number("discount", discount)
         if not (abs(reward) <= checks.FLOAT32_MAX and 0.0 <= discount <= 1.0):
             raise checks.bad_reward_or_discount(reward, discount)
-        item = self._added
+        item = self.added
         slot = item % self.capacity
         if self._for_scheme:
             checks.given(self._for_scheme, extras)
@@ -95,7 +103,8 @@ class PrioritizedReplayBuffer:
             self._report_new_items()
         self._storage.put(slot, obs, action, reward, next_obs, discount, extras)
         self._draws[slot] = 0
-        self._added = item + 1
+        self._counts[0] = item + 1
+        self._unreported += 1
         return item
 
     def extend(
@@ -119,8 +128,8 @@ class PrioritizedReplayBuffer:
         valid = (abs(rewards) <= checks.FLOAT32_MAX) & (discounts >= 0.0) & (discounts <= 1.0)
         if not valid.all():
             raise checks.bad_reward_or_discount(rewards[~valid][0], discounts[~valid][0])
-        ids = np.arange(self._added, self._added + count)
-        first_errors = None if errors is None else self._resolve(ids, errors, self._added + count)
+        ids = np.arange(self.added, self.added + count)
+        first_errors = None if errors is None else self._resolve(ids, errors, self.added + count)
         if not count:
             return ids
         checks.given(self._for_scheme, extras)
@@ -132,7 +141,7 @@ class PrioritizedReplayBuffer:
             self._storage.put_many(slots, {name: rows[lap] for name, rows in columns.items()})
             self._draws[slots] = 0
             self._tell_scheme(slots)
-        self._added = self._reported = self._added + count
+        self._counts[0] += count
         if first_errors is not None:
             self._scheme.update(*first_errors)
         return ids
@@ -142,7 +151,7 @@ class PrioritizedReplayBuffer:
 
         `out` is an earlier batch of this size, whose arrays are then filled in place of new ones.
         """
-        added, capacity, scheme = self._added, self.capacity, self._scheme
+        added, capacity, scheme = self.added, self.capacity, self._scheme
         if not added:
             raise ValueError("cannot sample: the buffer is empty")
         if type(batch_size) is not int or batch_size < 1:
@@ -178,20 +187,64 @@ class PrioritizedReplayBuffer:
         """Give sampled items their new TD errors: signed or absolute, never squared or weighted."""
         if type(ids) is not np.ndarray or ids.dtype is not _INT64 or ids.ndim != 1:
             ids = checks.ids(ids)
-        slots, errors = self._resolve(ids, td_errors, self._added)
+        slots, errors = self._resolve(ids, td_errors, self.added)
         if self._update_every > 1:
             self._held_back.append((ids.copy(), checks.vector("td_errors", td_errors)))
             if len(self._held_back) < self._update_every:
                 return
             all_ids, all_errors = map(np.concatenate, zip(*self._held_back, strict=True))
             self._held_back = []
-            slots, errors = self._resolve(all_ids, all_errors, self._added)
+            slots, errors = self._resolve(all_ids, all_errors, self.added)
         self._report_new_items()
         self._scheme.update(slots, errors)
 
+    def without_kernels(self) -> str | None:
+        """The part that keeps `adding`, `sampling` and `updating` from standing in for the methods."""
+        if self._update_every > 1:
+            return "replay.update_every"
+        ours = "per_dqn.replay."
+        if not type(self._scheme).__module__.startswith(ours) or not hasattr(
+            self._scheme, "adding"
+        ):
+            return type(self._scheme).__name__
+        return (
+            None if type(self._storage) in (Storage, BitStorage) else type(self._storage).__name__
+        )
+
+    def adding(self, source: Storage, rows: Leading) -> list[Call] | None:
+        """The kernels of `add`, for those rows. None unless the buffer holds items like them."""
+        scheme: Any = self.scheme
+        slots = Leading(np.zeros_like(rows.array), rows.count)
+        if not (putting := self._storage.putting(source, rows, slots)):
+            return None
+        return [
+            Call(claim, rows, self._counts, self._draws, slots),
+            *putting,
+            *scheme.adding(slots),
+        ]
+
+    def sampling(self, beta: np.ndarray, out: Batch) -> list[Call]:
+        """The kernels of `sample`. They follow those of `adding`, which count the items."""
+        scheme: Any = self._scheme
+        added, size = self.live_added, self._counts[1, ...]
+        (points, probabilities), slots = np.zeros((2, len(out.ids))), np.zeros_like(out.ids)
+        return [
+            self._strata.drawing(points),
+            *scheme.drawing(points, size, slots, probabilities),
+            Call(weigh, slots, probabilities, beta, added, self._draws, out.weights, out.ids),
+            *self._storage.getting(slots, out),
+        ]
+
+    def updating(self, ids: np.ndarray, td_errors: np.ndarray) -> list[Call]:
+        """The kernels of `update_priorities`, for a batch that has just been drawn."""
+        scheme: Any = self._scheme
+        added, slots, errors = self.live_added, np.zeros_like(ids), np.zeros(len(ids))
+        resolve = Call(keep_live, ids, td_errors, added, self.capacity, slots, errors)
+        return [resolve, *scheme.updating(slots, errors)]
+
     def ids_since(self, first: int = 0) -> np.ndarray:
         """The ids from `first` on whose items are still in the buffer, oldest first."""
-        return np.arange(max(first, self._added - len(self)), self._added)
+        return np.arange(max(first, self.added - len(self)), self.added)
 
     def probabilities(self, ids: ArrayLike | None = None) -> np.ndarray:
         """The chance that one draw picks each of `ids`; by default of all items, oldest first."""
@@ -211,7 +264,7 @@ class PrioritizedReplayBuffer:
         state = {
             "capacity": self.capacity,
             "kinds": self._kinds(),
-            "added": self._added,
+            "added": self.added,
             "rng": self._strata.rng.bit_generator.state,
             "scheme": self.scheme.state_dict(),
             "draws": self._draws[: len(self)],
@@ -241,7 +294,7 @@ class PrioritizedReplayBuffer:
         self._scheme.allocate(self.capacity)  # The caller may hold on to this very object.
         self._scheme.load_state_dict(state["scheme"])
         self._strata.rng.bit_generator.state = state["rng"]
-        self._added = self._reported = added
+        self._counts[0], self._unreported = added, 0
         self._storage, self._draws, self._held_back = storage, draws, held_back
 
     def _kinds(self) -> list[str]:
@@ -250,10 +303,10 @@ class PrioritizedReplayBuffer:
 
     def _report_new_items(self) -> None:
         """`add` calls this whenever the ring wraps, so the new items' slots are in one piece."""
-        if count := self._added - self._reported:
-            first = self._reported % self.capacity
+        if count := self._unreported:
+            first = (self.added - count) % self.capacity
             self._tell_scheme(np.arange(first, first + count))
-            self._reported = self._added
+            self._unreported = 0
 
     def _tell_scheme(self, slots: np.ndarray) -> None:
         if not self._for_scheme:
@@ -262,9 +315,9 @@ class PrioritizedReplayBuffer:
         return self._scheme.add(slots, **{name: columns[name][slots] for name in self._for_scheme})
 
     def _held(self, ids: ArrayLike) -> np.ndarray:
-        ids, oldest = checks.ids(ids), self._added - len(self)
-        if len(ids) and (ids.min() < oldest or ids.max() >= self._added):
-            raise ValueError(f"the buffer holds ids {oldest} to {self._added - 1} only")
+        ids, oldest = checks.ids(ids), self.added - len(self)
+        if len(ids) and (ids.min() < oldest or ids.max() >= self.added):
+            raise ValueError(f"the buffer holds ids {oldest} to {self.added - 1} only")
         return ids
 
     def _resolve(

@@ -18,9 +18,9 @@ class DemonstrationBuffer(PrioritizedReplayBuffer):
         self._bonus, self.kept = bonus, 0
 
     def keep(self) -> None:
-        if self._added >= self.capacity:
-            raise ValueError(f"{self._added} demonstrations leave no room in {self.capacity} items")
-        self.kept = self._added
+        if self.added >= self.capacity:
+            raise ValueError(f"{self.added} demonstrations leave no room in {self.capacity} items")
+        self.kept = self.added
 
     def add(self, *usual: Any, **extras: Any) -> int:
         self._step_over()
@@ -30,7 +30,7 @@ class DemonstrationBuffer(PrioritizedReplayBuffer):
         ids, start, count = [np.empty(0, np.int64)], 0, len([*usual, *others.values()][0])
         while start < count:
             self._step_over()
-            lap = slice(start, start + self.capacity - self._added % self.capacity)
+            lap = slice(start, start + self.capacity - self.added % self.capacity)
             rest = {name: rows[lap] for name, rows in others.items() if rows is not None}
             ids.append(super().extend(*(rows[lap] for rows in usual), **rest))
             start = lap.stop
@@ -49,9 +49,10 @@ class DemonstrationBuffer(PrioritizedReplayBuffer):
         self.kept = state["kept"]
 
     def _step_over(self) -> None:
-        if self.kept and self._added % self.capacity == 0:
+        if self.kept and self.added % self.capacity == 0:
             self._report_new_items()
-            self._added += self.kept
+            self._counts[0] += self.kept
+            self._unreported = self.kept
 
     def _resolve(
         self, ids: np.ndarray, td_errors: Any, added: int

@@ -1,9 +1,16 @@
 """More to remember about a transition, declared once."""
 
+import enum
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+
+
+class Fold(enum.Enum):
+    """How the n-step window makes a transition's value from those of its steps."""
+
+    FIRST, LAST, SPAN, ORIGIN, COUNT = range(5)  # COUNT is the first's, but for its last number.
 
 
 class Field:
@@ -15,6 +22,7 @@ class Field:
     name: str
     shape: tuple[int, ...] = ()
     dtype: Any = np.float32
+    fold = Fold.FIRST  # Unless it overrides `over`.
 
     def read(self, env: Any) -> Any:
         """The value for the step that `env` has just made. It has `info`, `obs` and `length`."""
@@ -40,25 +48,28 @@ class Mask(Field):
 class NextMask(Mask):
     """The legal actions in the state that the target bootstraps from."""
 
-    name = "next_mask"
+    name, fold = "next_mask", Fold.LAST
 
     def read(self, env: Any) -> Any:
         return env.mask
-
-    def over(self, values: Sequence[Any], gamma: float) -> Any:
-        return values[-1]
 
 
 class Span(Field):
     """The sum of the discounts on a transition's rewards: what a reward of 1 a step comes to."""
 
-    name = "span"
+    name, fold = "span", Fold.SPAN
 
     def read(self, env: Any) -> Any:
         return 1.0
 
-    def over(self, values: Sequence[Any], gamma: float) -> Any:
-        return len(values) if gamma == 1 else (1 - gamma ** len(values)) / (1 - gamma)
+
+class Origin(Field):
+    """What was taken off each of a transition's rewards before their sum was rounded."""
+
+    name, fold = "origin", Fold.ORIGIN
+
+    def read(self, env: Any) -> Any:
+        return 0.0
 
 
 class Episode(Field):
@@ -83,13 +94,10 @@ class Provenance(Field):
     """Where in the run the transition began, and how many steps it covers."""
 
     parts = "step", "episode", "episode_step", "rewards_summed"
-    name, shape, dtype = "provenance", (len(parts),), np.int64
+    name, shape, dtype, fold = "provenance", (len(parts),), np.int64, Fold.COUNT
 
     def read(self, env: Any) -> Any:
-        return env.run_step, env.episode, env.length
-
-    def over(self, values: Sequence[Any], gamma: float) -> Any:
-        return *values[0], len(values)
+        return env.run_step, env.episode, env.length, 1
 
 
 class Demo(Field):

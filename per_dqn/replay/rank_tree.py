@@ -9,7 +9,7 @@ down, so no operation has to climb back up.
 import numpy as np
 from numba import int64, uint64
 
-from per_dqn.jit import kernel, prefetch, subroutine
+from per_dqn.jit import Call, Leading, kernel, prefetch, subroutine
 from per_dqn.replay.sum_tree import all_below
 
 _WIDTH = 32
@@ -58,6 +58,16 @@ class RankTree:
         if not _select(self._nodes, self._meta, len(self), ranks.copy(), slots):
             raise IndexError("every rank must be below the number of items")
         return slots
+
+    def pushing(self, slots: Leading) -> Call:
+        return Call(_push, self._nodes, self._sizes, self._meta, self.errors, slots.count)
+
+    def setting(self, slots: np.ndarray, errors: np.ndarray) -> Call:
+        return Call(_set, self._nodes, self._sizes, self._meta, self.errors, slots, errors)
+
+    def selecting(self, size: np.ndarray, ranks: np.ndarray, slots: np.ndarray) -> Call:
+        """It uses up the ranks."""
+        return Call(_select, self._nodes, self._meta, size, ranks, slots)
 
     def ranks_of(self, slots: np.ndarray) -> np.ndarray:
         ranks = np.empty_like(slots)

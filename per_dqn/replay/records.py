@@ -4,9 +4,10 @@ In a training loop each call into NumPy finds its code cold, and costs more than
 makes. So a record is written by one `struct` call, and a batch is read by one kernel.
 """
 
+import functools
 import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ class Records:
     def __init__(self, capacity: int, layout: Layout) -> None:
         kinds = [(name, dtype, shape) for name, (shape, dtype) in layout.items()]
         self.array = np.zeros(capacity, kinds)
-        self._layout, self._size = layout, self.array.itemsize
+        self._layout, self.size = layout, self.array.itemsize
         self._bytes = self.array.view(np.uint8).data
 
     def packer(self, values: Mapping[str, Any]) -> struct.Struct | None:
@@ -48,15 +49,26 @@ class Records:
                 return None
         return struct.Struct(f"={''.join(codes)}")
 
+    def writer(self, values: Mapping[str, Any]) -> Callable[..., None]:
+        """Takes a record's first byte, and what the `packer` does."""
+        packer = self.packer(values)
+        assert packer
+        return functools.partial(packer.pack_into, self._bytes)
+
+    def bytes_of(self, name: str) -> np.ndarray:
+        """A view of one field, with a row of bytes for each record."""
+        start, column = self.array[name].ctypes.data - self.array.ctypes.data, self.array[name]
+        return self.array.view(np.uint8).reshape(-1, self.size)[:, start:][:, : column[:1].nbytes]
+
     def write(self, slot: int, record: bytes) -> None:
-        start = slot * self._size
-        self._bytes[start : start + self._size] = record
+        start = slot * self.size
+        self._bytes[start : start + self.size] = record
 
     def table(self, outs: Mapping[str, np.ndarray]) -> np.ndarray:
         """For `gather`. It holds addresses, so keep these contiguous arrays while it is in use."""
         return np.array(
             [
-                (self.array[name].ctypes.data, self._size, out.ctypes.data, out[:1].nbytes)
+                (self.array[name].ctypes.data, self.size, out.ctypes.data, out[:1].nbytes)
                 for name, out in outs.items()
             ],
             np.int64,
@@ -75,14 +87,26 @@ def gather(table: np.ndarray, slots: np.ndarray) -> None:
     for source, stride, target, width in table:
         # A constant width turns each copy into one instruction.
         if width == 4:
-            _copy_rows(source, stride, target, 4, slots)
+            _gather_rows(source, stride, target, 4, slots)
         elif width == 8:
-            _copy_rows(source, stride, target, 8, slots)
+            _gather_rows(source, stride, target, 8, slots)
+        elif width == 16:
+            _gather_rows(source, stride, target, 16, slots)
+        elif width == 32:
+            _gather_rows(source, stride, target, 32, slots)
         else:
-            _copy_rows(source, stride, target, width, slots)
+            _gather_rows(source, stride, target, width, slots)
+
+
+@kernel
+def copy_rows(table: np.ndarray, rows: np.ndarray, slots: np.ndarray) -> None:
+    """From rows of one array of records to slots of another."""
+    for i, row in enumerate(rows):
+        for source, source_stride, target, stride, width in table:
+            copy_bytes(target + slots[i] * stride, source + row * source_stride, width)
 
 
 @subroutine
-def _copy_rows(source: int, stride: int, target: int, width: int, slots: np.ndarray) -> None:
+def _gather_rows(source: int, stride: int, target: int, width: int, slots: np.ndarray) -> None:
     for i, slot in enumerate(slots):
         copy_bytes(target + i * width, source + slot * stride, width)

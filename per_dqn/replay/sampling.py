@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from per_dqn.jit import call_for_float, kernel, prefetch
+from per_dqn.jit import Call, call_for_float, kernel, prefetch
 
 BELOW_ONE = math.nextafter(1.0, 0.0)
 BAD_ERROR, BAD_ID = -1, -2  # From `keep_live`, in place of a count.
@@ -28,6 +28,9 @@ class Strata:
         _stratify(self._next, self._state, points)
         return points
 
+    def drawing(self, points: np.ndarray) -> Call:
+        return Call(_stratify, self._next, self._state, points)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Strata, (self.rng,)  # A copy's state lies elsewhere.
 
@@ -36,6 +39,15 @@ class Strata:
 def _stratify(next_double: int, state: int, points: np.ndarray) -> None:
     for i in range(len(points)):
         points[i] = min((i + call_for_float(next_double, state)) / len(points), BELOW_ONE)
+
+
+@kernel
+def claim(rows: np.ndarray, counts: np.ndarray, draws: np.ndarray, slots: np.ndarray) -> None:
+    """A slot for each row. `counts` has the number of items ever added, and of those now held."""
+    for i in range(len(rows)):
+        slots[i] = counts[0] % len(draws)
+        draws[slots[i]], counts[0] = 0, counts[0] + 1
+    counts[1] = min(counts[0], len(draws))
 
 
 @kernel

@@ -1,10 +1,15 @@
-"""Priority schemes: each turns absolute errors into the probabilities of being drawn."""
+"""Priority schemes: each turns absolute errors into the probabilities of being drawn.
+
+With `adding`, `drawing` and `updating`, a built-in one hands the kernels of its methods to the
+native step.
+"""
 
 import math
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from per_dqn.jit import Call, Leading, kernel
 from per_dqn.replay import checks
 from per_dqn.replay.fields import Field
 from per_dqn.replay.sampling import BELOW_ONE
@@ -59,10 +64,22 @@ class Uniform:
         pass
 
     def draw(self, points: np.ndarray, size: int) -> np.ndarray:
-        return (points * size).astype(np.int64)
+        slots = np.empty(len(points), np.int64)
+        _draw_evenly(points, size, slots, np.empty(len(points)))
+        return slots
 
     def probabilities(self, slots: np.ndarray, size: int) -> np.ndarray:
         return np.full(len(slots), 1.0 / size)
+
+    def adding(self, slots: Leading) -> list[Call]:
+        return []
+
+    def drawing(self, *arrays: np.ndarray) -> list[Call]:
+        """From points and a size, to slots and their probabilities."""
+        return [Call(_draw_evenly, *arrays)]
+
+    def updating(self, slots: np.ndarray, errors: np.ndarray) -> list[Call]:
+        return []
 
     def state_dict(self) -> dict[str, Any]:
         return {}
@@ -78,19 +95,19 @@ class Proportional:
         self.alpha = checks.share("alpha", alpha)
         self.eps = checks.non_negative("eps", eps)
         self.clip = None if clip is None else checks.positive("clip", clip)
-        self._floor = 0.0
+        self._floor = np.zeros(1)
 
     def allocate(self, capacity: int) -> None:
         self._tree = SumTree(capacity)
         # Priority 1, as far as the bounds allow: new items inherit it, so it must obey them.
-        first = min(max(1.0, self._floor), (self.clip or math.inf) + self.eps)
+        first = min(max(1.0, self._floor.item()), (self.clip or math.inf) + self.eps)
         self._first_mass = first**self.alpha
 
     def add(self, slots: np.ndarray) -> None:
         self._tree.set_to_largest(slots, self._first_mass)
 
     def update(self, slots: np.ndarray, errors: np.ndarray) -> None:
-        self._tree.set(slots, errors, (self._floor, self.clip or math.inf, self.eps, self.alpha))
+        self._tree.set(slots, errors, (self._floor.item(), *self._formula()))
 
     def draw(self, points: np.ndarray, size: int) -> np.ndarray:
         return self._tree.find(points, size)
@@ -98,11 +115,23 @@ class Proportional:
     def probabilities(self, slots: np.ndarray, size: int) -> np.ndarray:
         return self._tree.shares(slots, size)
 
+    def adding(self, slots: Leading) -> list[Call]:
+        return [self._tree.setting_to_largest(slots, self._first_mass)]
+
+    def drawing(self, *arrays: np.ndarray) -> list[Call]:
+        return self._tree.finding(*arrays)
+
+    def updating(self, slots: np.ndarray, errors: np.ndarray) -> list[Call]:
+        return [self._tree.setting(slots, errors, (self._floor[0, ...], *self._formula()))]
+
     def state_dict(self) -> dict[str, Any]:
         return {"masses": self._tree.masses}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._tree.set(np.arange(len(state["masses"])), state["masses"])
+
+    def _formula(self) -> tuple[float, float, float]:
+        return self.clip or math.inf, self.eps, self.alpha
 
 
 class LossAdjusted(Proportional):
@@ -118,28 +147,29 @@ class LossAdjusted(Proportional):
 
     @property
     def floor(self) -> float:
-        return self._floor
+        return self._floor.item()
 
     def allocate(self, capacity: int) -> None:
-        self._floor, self._updates = self.kappa, 0
+        self._floor, self._updates = np.array([self.kappa]), np.zeros(1, np.int64)
         super().allocate(capacity)
 
     def update(self, slots: np.ndarray, errors: np.ndarray) -> None:
-        if self.relative and (total := sum(errors.tolist())):  # Zeros alone have no scale.
-            self._updates += 1
-            rate = max(1 / self._updates, _MEAN_ERROR_RATE)
-            wanted = min(self.kappa * total / len(errors), checks.FLOAT32_MAX)
-            self._floor = (1 - rate) * self._floor + rate * wanted
+        if self.relative:
+            _follow_errors(errors, self.kappa, self._floor, self._updates)
         super().update(slots, errors)
 
+    def updating(self, slots: np.ndarray, errors: np.ndarray) -> list[Call]:
+        follow = Call(_follow_errors, errors, self.kappa, self._floor, self._updates)
+        return [follow] * bool(self.relative) + super().updating(slots, errors)
+
     def state_dict(self) -> dict[str, Any]:
-        mean = {"floor": self._floor, "updates": self._updates} if self.relative else {}
-        return super().state_dict() | mean
+        mean = {"floor": self.floor, "updates": self._updates.item()}
+        return super().state_dict() | (mean if self.relative else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         if self.relative:
-            self._floor, self._updates = state["floor"], state["updates"]
+            self._floor[0], self._updates[0] = state["floor"], state["updates"]
 
 
 class Recency(Uniform):
@@ -154,24 +184,37 @@ class Recency(Uniform):
         self._decay = max(self.alpha * _HALVINGS * math.log(2), 1e-100)
 
     def allocate(self, capacity: int) -> None:
-        self._capacity, self._newest = capacity, 0
+        self._capacity, self._newest = capacity, np.zeros(1, np.int64)
 
     def add(self, slots: np.ndarray) -> None:
-        self._newest = int(slots[-1])
+        _note_newest(slots, self._newest)
 
     def draw(self, points: np.ndarray, size: int) -> np.ndarray:
-        ages = np.log1p(points * math.expm1(-self._decay)) * (-size / self._decay)
-        return (self._newest - np.minimum(ages.astype(np.int64), size - 1)) % self._capacity
+        slots = np.empty(len(points), np.int64)
+        _draw_recent(self._newest, self._capacity, self._decay, size, points, slots)
+        return slots
 
     def probabilities(self, slots: np.ndarray, size: int) -> np.ndarray:
-        ages, rate = (self._newest - slots) % self._capacity, -self._decay / size
-        return np.exp(rate * ages) * (math.expm1(rate) / math.expm1(-self._decay))
+        chances = np.empty(len(slots))
+        _chances_by_age(self._newest, self._capacity, self._decay, size, slots, chances)
+        return chances
+
+    def adding(self, slots: Leading) -> list[Call]:
+        return [Call(_note_newest, slots, self._newest)]
+
+    def drawing(self, *arrays: np.ndarray) -> list[Call]:
+        points, size, slots, chances = arrays
+        ring = self._newest, self._capacity, self._decay, size
+        return [
+            Call(_draw_recent, *ring, points, slots),
+            Call(_chances_by_age, *ring, slots, chances),
+        ]
 
     def state_dict(self) -> dict[str, Any]:
-        return {"newest": self._newest}
+        return {"newest": self._newest.item()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._newest = state["newest"]
+        self._newest[0] = state["newest"]
 
 
 class Mixed:
@@ -225,6 +268,56 @@ class Mixed:
         edges = 0.0, self.uniform, self.uniform + self.recent, 1.0
         parts = zip((Uniform(), self._recency, self.scheme), edges, edges[1:], strict=False)
         return [(scheme, low, high) for scheme, low, high in parts if low < high]
+
+
+@kernel
+def _draw_evenly(points: np.ndarray, size: int, slots: np.ndarray, chances: np.ndarray) -> None:
+    for i, point in enumerate(points):
+        slots[i], chances[i] = int(point * size), 1.0 / size
+
+
+@kernel
+def _follow_errors(
+    errors: np.ndarray, kappa: float, floor: np.ndarray, updates: np.ndarray
+) -> None:
+    total = 0.0
+    for error in errors:
+        total += error
+    if total:  # Zeros alone have no scale.
+        updates[0] += 1
+        rate = max(1 / updates[0], _MEAN_ERROR_RATE)
+        wanted = min(kappa * total / len(errors), checks.FLOAT32_MAX)
+        floor[0] = (1 - rate) * floor[0] + rate * wanted
+
+
+@kernel
+def _note_newest(slots: np.ndarray, newest: np.ndarray) -> None:
+    if len(slots):
+        newest[0] = slots[-1]
+
+
+@kernel
+def _draw_recent(
+    newest: np.ndarray,
+    capacity: int,
+    decay: float,
+    size: int,
+    points: np.ndarray,
+    slots: np.ndarray,
+) -> None:
+    for i, point in enumerate(points):
+        age = int(math.log1p(point * math.expm1(-decay)) * (-size / decay))
+        slots[i] = (newest[0] - min(age, size - 1)) % capacity
+
+
+@kernel
+def _chances_by_age(
+    newest: np.ndarray, capacity: int, decay: float, size: int, slots: np.ndarray, out: np.ndarray
+) -> None:
+    rate = -decay / size
+    of_the_newest = math.expm1(rate) / math.expm1(-decay)
+    for i, slot in enumerate(slots):
+        out[i] = math.exp(rate * ((newest[0] - slot) % capacity)) * of_the_newest
 
 
 def fields_of(scheme: Any) -> tuple[Field, ...]:

@@ -70,13 +70,13 @@ class SequenceBuffer(PrioritizedReplayBuffer):
 
     def sample(self, batch_size: int, beta: float = 0.4, out: Batch | None = None) -> Batch:
         """`batch_size` rows in all, time-major: each sequence's first, then each one's second."""
-        if not self._added:
+        if not self.added:
             raise ValueError("cannot sample: the buffer is empty")
         count, scheme, storage = batch_size // self._length, self.scheme, self._storage
         points, places = self._strata.points(count), self._strata.rng.random(count)
         ids, kinds = np.empty((2, self._length, count), np.int64)
         columns = storage.columns()
-        tape = self._links, columns[First.name], columns["discount"], self._added
+        tape = self._links, columns[First.name], columns["discount"], self.added
         _lay_out(tape, scheme.draw(points, len(self)), places, self._burn_in, ids, kinds)
 
         ids, kinds = ids.ravel(), kinds.ravel()
@@ -100,7 +100,7 @@ class SequenceBuffer(PrioritizedReplayBuffer):
         if self._drawn is None or ids is not self._drawn[0].ids:
             return super().update_priorities(ids, td_errors)
         (batch, kinds), self._drawn = self._drawn, None
-        steps = (kinds != _TAIL) & (batch.ids >= self._added - len(self))
+        steps = (kinds != _TAIL) & (batch.ids >= self.added - len(self))
         self._storage.columns()[State.name][batch.ids[steps] % self.capacity] = batch.state[steps]
         scored = kinds == _SCORED
         return super().update_priorities(batch.ids[scored], np.asarray(td_errors)[scored])

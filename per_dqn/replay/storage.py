@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from per_dqn.jit import kernel
+from per_dqn.jit import Call, Leading, kernel
 from per_dqn.replay import checks
 from per_dqn.replay.batch import FIELDS, Batch
-from per_dqn.replay.records import PLAIN, Layout, Records, gather
+from per_dqn.replay.records import PLAIN, Layout, Records, copy_rows, gather
 
 _BLOCK_BYTES = 1 << 24
 OBSERVATIONS = "obs", "next_obs"
@@ -28,6 +28,7 @@ class Storage:
         self._apart: dict[str, np.ndarray] = {}  # The packed fields. The rest are in records.
         self._usual: list[Any] = []  # The shapes and types that `_packer` takes.
         self._refiller: _Refiller | None = None
+        self._trusted: Any = None
 
     def put(
         self,
@@ -61,7 +62,7 @@ class Storage:
             and (not self._real_action or _all_finite(np.asarray(action), np.asarray(action)))
         ):
             try:
-                self._records.write(slot, self._packer(reward, discount, *values))
+                self.records.write(slot, self._packer(reward, discount, *values))
             except (struct.error, OverflowError):
                 pass  # The full check will say what is wrong.
             else:
@@ -75,11 +76,52 @@ class Storage:
         self.put_many(np.array([slot]), columns)
         self._expect(kinds, given)
 
+    def put_trusted(
+        self, slot: int, obs: Any, action: Any, next_obs: Any, extras: Mapping[str, Any]
+    ) -> None:
+        """With no checks, no reward and no discount, from a caller whose types never change."""
+        if self._trusted is None:
+            given = dict(zip(FIELDS, (obs, action, 0.0, next_obs, 0.0), strict=True), **extras)
+            self._trusted = self.records.writer(self._in_record_order(given))
+        values: list[Any] = []
+        for value in action, *extras.values():
+            if type(value) is tuple:
+                values += value
+            else:
+                values.append(value.tobytes() if type(value) is np.ndarray else value)
+        self._trusted(
+            slot * self.records.size, 0.0, 0.0, *values, obs.tobytes(), next_obs.tobytes()
+        )
+
+    def putting(self, source: "Storage", rows: Leading, slots: Leading) -> list[Call] | None:
+        """What copies those rows of a plain storage here, if both hold the same."""
+        if not self._layout or source._layout != self._layout:
+            return None
+        own, other = self.records.array, source.records.array
+        table = [
+            (other[name].ctypes.data, other.itemsize, own[name].ctypes.data, own.itemsize, size)
+            for name in own.dtype.names or ()
+            if (size := own[name][:1].nbytes)
+        ]
+        if own.dtype == other.dtype:  # Then a record is one piece.
+            table = [(other.ctypes.data, own.itemsize, own.ctypes.data, own.itemsize, own.itemsize)]
+        packing = [
+            self._packing(source.records.bytes_of(name), rows, column, slots)
+            for name, column in self._apart.items()
+        ]
+        return [Call(copy_rows, np.array(table), rows, slots), *packing]
+
+    def getting(self, slots: np.ndarray, out: Batch) -> list[Call]:
+        """What fills `out` from these slots."""
+        refiller = _Refiller(self, out, len(slots))
+        unpacking = [self._unpacking(column, slots, rows) for column, rows in refiller.packed]
+        return [Call(gather, refiller.table, slots), *unpacking]
+
     def put_many(self, slots: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
         """Store rows that have passed `check`."""
         for name, rows in columns.items():
             if name not in self._packed:
-                self._records.array[name][slots] = rows
+                self.records.array[name][slots] = rows
         if self._packed:  # In the order of time, in which frames repeat.
             for i, slot in enumerate(slots):
                 for name, column in self._apart.items():
@@ -88,7 +130,7 @@ class Storage:
     def get(self, slots: np.ndarray, weights: np.ndarray, ids: np.ndarray) -> Batch:
         if not self._layout:
             raise ValueError("the buffer is empty")
-        records = self._records.array.take(slots)
+        records = self.records.array.take(slots)
         rows = {
             name: self.take(name, slots) if name in self._packed else records[name].copy()
             for name in self._layout
@@ -97,7 +139,7 @@ class Storage:
 
     def take(self, name: str, slots: np.ndarray) -> np.ndarray:
         if name not in self._packed:
-            return self._records.array[name][slots]
+            return self.records.array[name][slots]
         shape, dtype = self._layout[name]
         rows = np.empty((len(slots), *shape), dtype)
         self._unpack(self._apart[name], slots, rows)
@@ -160,16 +202,16 @@ class Storage:
 
     def columns(self) -> dict[str, np.ndarray]:
         return {
-            name: self._apart[name] if name in self._packed else self._records.array[name]
+            name: self._apart[name] if name in self._packed else self.records.array[name]
             for name in self._layout
         }
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_usual": [], "_packer": None, "_refiller": None}  # All come back.
+        return vars(self) | dict.fromkeys(["_packer", "_trusted", "_refiller"]) | {"_usual": []}
 
     def _create(self, layout: Layout) -> None:
         self._apart = {name: self._packed_column(*layout[name]) for name in self._packed}
-        self._records = Records(self._capacity, self._in_record_order(layout))
+        self.records = Records(self._capacity, self._in_record_order(layout))
         self._layout = layout
 
     def _in_record_order(self, fields: dict[str, Any]) -> dict[str, Any]:
@@ -180,7 +222,7 @@ class Storage:
 
     def _expect(self, kinds: list[Any], given: dict[str, Any]) -> None:
         """Let transitions like this one go the short way, if its checks cover them."""
-        packer = self._records.packer(self._in_record_order(given))
+        packer = self.records.packer(self._in_record_order(given))
         types = [np.asarray(given[name]).dtype for name in ("obs", "next_obs", "action")]
         exact = types[0] == types[1] == self._layout["obs"][1]
         if packer and exact and all(each.kind != "f" or each in _COMPILED for each in types):
@@ -195,6 +237,14 @@ class Storage:
         raise NotImplementedError
 
     def _unpack(self, column: np.ndarray, slots: np.ndarray, out: np.ndarray) -> None:
+        raise NotImplementedError
+
+    def _packing(
+        self, source: np.ndarray, rows: Leading, column: np.ndarray, slots: Leading
+    ) -> Call:
+        raise NotImplementedError
+
+    def _unpacking(self, column: np.ndarray, slots: np.ndarray, out: np.ndarray) -> Call:
         raise NotImplementedError
 
 
@@ -215,12 +265,12 @@ class _Refiller:
                 )
         self._arrays = {name: arrays[name] for name in storage._layout}  # The table points to them.
         plain = {name: rows for name, rows in self._arrays.items() if name not in storage._packed}
-        self._table, self._records = storage._records.table(plain), storage._records
-        self._packed = [(column, arrays[name]) for name, column in storage._apart.items()]
+        self.table, self._records = storage.records.table(plain), storage.records
+        self.packed = [(column, arrays[name]) for name, column in storage._apart.items()]
 
     def fill(self, slots: np.ndarray) -> Batch:
-        gather(self._table, slots)
-        for column, rows in self._packed:
+        gather(self.table, slots)
+        for column, rows in self.packed:
             self._unpack(column, slots, rows)
         return self.out
 

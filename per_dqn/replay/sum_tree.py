@@ -5,10 +5,12 @@ A batch moves through the tree level by level, which lets its cache misses overl
 always recomputed from their children, so rounding errors never build up.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import uint64
 
-from per_dqn.jit import kernel, prefetch, subroutine
+from per_dqn.jit import Call, Leading, kernel, prefetch, subroutine
 
 _FANOUT = 8
 _ROOT = _FANOUT - 1  # Nodes are numbered level by level from here, so siblings share a line.
@@ -66,6 +68,18 @@ class SumTree:
         shares = np.empty(len(slots))
         _shares(self._sums, self._first_leaf, size, slots, shares)
         return shares
+
+    def setting(self, slots: np.ndarray, values: np.ndarray, formula: Any) -> Call:
+        return Call(_set, self._sums, self._maxima, self._capacity, slots, values, *formula)
+
+    def setting_to_largest(self, slots: Leading, otherwise: float) -> Call:
+        return Call(_set_to_largest, self._sums, self._maxima, self._capacity, slots, otherwise)
+
+    def finding(
+        self, points: np.ndarray, size: np.ndarray, slots: np.ndarray, shares: np.ndarray
+    ) -> list[Call]:
+        tree, scratch = (self._sums, self._first_leaf, size), np.empty(len(points) + _FANOUT)
+        return [Call(_find, *tree, points, scratch, slots), Call(_shares, *tree, slots, shares)]
 
     def __reduce__(self) -> tuple[object, ...]:
         # `masses` is a view, and a plain copy would cut it loose from the tree.

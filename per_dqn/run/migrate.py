@@ -1,4 +1,4 @@
-"""What formats 1 and 2 stored, as format 3 has it. No other code knows of them.
+"""What earlier formats stored, as today's has it. No other code knows of them.
 
 A run of format 1 that was resumed became format 2 with gaps, so each step fills what is absent.
 """
@@ -25,8 +25,44 @@ _NEW_IN_SUMMARY = (
 
 def migrate(stored: State, found: int, folder: Path) -> State:
     """A checkpoint, a policy, `{"settings": ...}` or `{"summary": ...}` of format `found`."""
-    if found == FORMAT:
+    if found < 3:
+        stored = _to_format_3(stored, folder)
+    return _to_format_4(stored) if found < 4 else stored
+
+
+def _to_format_4(stored: State) -> State:
+    if "summary" in stored:
+        return {"summary": {"path": "plain", "fallback": None} | stored["summary"]}
+    if "trainer" not in stored:
         return stored
+    learner = stored["trainer"]["learner"]
+    learner |= {"fallback": None, "requires_grad": {}, "training": {}}
+    for adam in learner["optimizers"].values():
+        adam |= {"places": None, "counts": [adam.pop("count")] * len(adam["means"])}
+    for stage in stored["trainer"]["collector"].get("windows", ()):
+        _count_in_provenance(stage)
+    return stored
+
+
+def _count_in_provenance(state: Any) -> None:
+    """A step that waited in a window, or for hindsight, lacked the last part: one reward summed."""
+    if isinstance(state, dict):
+        if isinstance(rows := state.get("provenance"), np.ndarray) and rows.shape[1:] == (3,):
+            state["provenance"] = np.pad(rows, [(0, 0), (0, 1)], constant_values=1)
+        state = list(state.values())
+    if isinstance(state, list):
+        if (
+            len(state) == 3
+            and isinstance(columns := state[2], dict)
+            and str(state[0]) == "provenance"
+        ):
+            count = columns["count"]
+            columns["parts"].append([3, list(range(count)), [1] * count])
+        for part in state:
+            _count_in_provenance(part)
+
+
+def _to_format_3(stored: State, folder: Path) -> State:
     if "summary" in stored:
         absent = dict.fromkeys(_NEW_IN_SUMMARY) | {"format": FORMAT, "actors": 0, "sources": {}}
         return {"summary": absent | stored["summary"]}

@@ -35,7 +35,7 @@ def parts_of(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def sign(folder: Path, settings: Mapping[str, Any]) -> None:
     """A user without a data folder can still train, and opens the run with --trust."""
-    with contextlib.suppress(OSError, RunError):
+    with contextlib.suppress(OSError, RunError, RuntimeError):
         key = _key(create=True)
         lines = _lines(folder) | {_signature(key, *part) for part in parts_of(settings).items()}
         with atomic_file(folder / _FILE) as file:
@@ -45,7 +45,7 @@ def sign(folder: Path, settings: Mapping[str, Any]) -> None:
 def is_signed(folder: Path, name: str, part: Any) -> bool:
     try:
         return _signature(_key(create=False), name, part) in _lines(folder)
-    except OSError:
+    except (OSError, RuntimeError):
         return False
 
 
@@ -60,6 +60,8 @@ def _lines(folder: Path) -> set[bytes]:
 
 def _key(create: bool) -> bytes:
     path = platformdirs.user_data_path("per-dqn", appauthor=False) / "signing.key"
+    if not path.is_absolute():  # Newer versions of platformdirs raise this themselves.
+        raise RuntimeError("this user has no home")
     if create and not path.exists():
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):  # A sweep's jobs start together.

@@ -14,11 +14,10 @@ from per_dqn.config.settings import SUPPORT
 from per_dqn.envs.task import Task
 from per_dqn.networks.scaling import STEP_OFFSET, Scaling
 from per_dqn.replay import Batch, Field, PrioritizedReplayBuffer
-from per_dqn.replay.fields import Span
+from per_dqn.replay.fields import Origin, Span
 from per_dqn.replay.n_step import NStepWindow, Sink
 from per_dqn.training import luck_trial, sensors
 from per_dqn.training.rewards import Rewards
-from per_dqn.training.window import FittedWindow, Origin
 
 _FEWEST, _MOST = 250, 1000  # Transitions between fits.
 # How far the categorical head reaches, each way. The scalar head takes the same unit: in spreads,
@@ -30,6 +29,7 @@ _SLACK, _INHERITED_SLACK = 1.25, 4.0
 _LONGEST_UNDISCOUNTED = 2000  # Steps. Over more, the luck of an episode drowns its actions.
 _TINY = np.finfo(np.float32).tiny
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
+_PLACES = np.sort(np.arange(sensors.SAMPLE_SIZE) * _GOLDEN_RATIO % 1)
 
 
 def fields(settings: Settings) -> list[Field]:
@@ -40,9 +40,10 @@ def fields(settings: Settings) -> list[Field]:
 def window(
     settings: Settings, scaling: Scaling, sink: Sink, fields: Sequence[Field]
 ) -> NStepWindow:
-    if scaling.scales_values:
-        return FittedWindow(settings.stored_steps, settings.agent.gamma, scaling, sink, fields)
-    return NStepWindow(settings.stored_steps, settings.agent.gamma, sink, fields)
+    """It follows the calibrator's choice of n and gamma, through views of the scaling's switches."""
+    flags = (scaling.one_step, scaling.undiscounted) if scaling.scales_values else ()
+    switches = [flag.numpy().reshape(1) for flag in flags]
+    return NStepWindow(settings.stored_steps, settings.agent.gamma, sink, fields, *switches)
 
 
 class Calibrator:
@@ -193,8 +194,7 @@ def _sample(replay: PrioritizedReplayBuffer) -> Batch:
     """From all over the buffer, oldest first. The steps are uneven, so as to miss no cycle."""
     ids = replay.ids_since()
     if len(ids) > sensors.SAMPLE_SIZE:
-        places = np.sort(np.arange(sensors.SAMPLE_SIZE) * _GOLDEN_RATIO % 1)
-        ids = ids[(places * len(ids)).astype(int)]
+        ids = ids[(_PLACES * len(ids)).astype(int)]
     return replay.get(ids)
 
 

@@ -39,6 +39,7 @@ class Collector:
 
     actors = 0
     missed_step = False
+    index = 0  # Of the environment that made the last step.
 
     def __init__(
         self,
@@ -51,7 +52,7 @@ class Collector:
         cut_returns: bool = False,
         begin: Callable[[Mapping[int, Any]], None] | None = None,
     ) -> None:
-        self.envs, self._stages, self._explorer = envs, stages, explorer
+        self.envs, self.stages, self.explorer = envs, stages, explorer
         self._readers = [(field.name, field.read) for field in fields]
         self._clip_rewards, self._cut_returns, self._begin = clip_rewards, cut_returns, begin
         self._masked = envs[0].task.masked
@@ -70,14 +71,12 @@ class Collector:
             self.missed_step = True
             raise self._failed_reset
         if not waiting:
-            masks = [env.mask for env in envs] if self._masked else None
-            waiting += self._explorer.act([env.obs for env in envs], step, masks)
-            self._unannounced = True
-        index = len(envs) - len(waiting)
+            self.choose(step)
+        self.index = index = len(envs) - len(waiting)
         if self._begin and self._unannounced:
             self._begin({i: envs[i].decode(action) for i, action in enumerate(waiting, index)})
             self._unannounced = False
-        env, stage, action = envs[index], self._stages[index], waiting[0]
+        env, stage, action = envs[index], self.stages[index], waiting[0]
         obs, score, extras = env.obs, env.score, {}
         env.run_step = step
         try:
@@ -90,8 +89,8 @@ class Collector:
                 extras[name] = read(env)
             if self._clip_rewards:
                 reward = min(max(reward, -1.0), 1.0)
-            extras |= self._explorer.note(index, reward)
-            if self._cut_returns and self._explorer.strayed(index):
+            extras |= self.explorer.note(index, reward)
+            if self._cut_returns and self.explorer.strayed(index):
                 stage.cut(obs)  # What follows says nothing of the greedy policy.
             if terminal or over:
                 stage.finish(obs, action, reward, env.obs, terminal, **extras)
@@ -109,14 +108,22 @@ class Collector:
         if over:
             self._end_episode(index, step, terminal)
 
+    def choose(self, step: int) -> None:
+        """Pick the actions of the round that begins at `step`, if one does. It may be done early."""
+        if not (self._waiting_actions or self._failed_reset):
+            envs = self.envs
+            masks = [env.mask for env in envs] if self._masked else None
+            self._waiting_actions += self.explorer.act([env.obs for env in envs], step, masks)
+            self._unannounced = True
+
     def metrics(self, step: int) -> dict[str, float]:
-        return self._explorer.metrics(step)
+        return self.explorer.metrics(step)
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "envs": [env.state_dict() for env in self.envs],
-            "windows": [stage.state_dict() for stage in self._stages],
-            "explorer": self._explorer.state_dict(),
+            "windows": [stage.state_dict() for stage in self.stages],
+            "explorer": self.explorer.state_dict(),
             "waiting_actions": list(self._waiting_actions),
             "episodes_begun": self._episodes_begun,
         }
@@ -125,15 +132,15 @@ class Collector:
         """Returns what the user should be warned of."""
         if "envs" not in state:
             return ["this run had remote actors, so new episodes start"]
-        self._explorer.load_state_dict(state["explorer"])
+        self.explorer.load_state_dict(state["explorer"])
         self._waiting_actions = waiting = list(state["waiting_actions"])
         self._episodes_begun, self._unannounced = state["episodes_begun"], True
         warnings = []
-        for index, (env, stage) in enumerate(zip(self.envs, self._stages, strict=True)):
+        for index, (env, stage) in enumerate(zip(self.envs, self.stages, strict=True)):
             stage.load_state_dict(state["windows"][index])
             if not env.load_state_dict(state["envs"][index]):
                 stage.flush(state["envs"][index]["obs"], terminal=False)
-                self._explorer.episode_ended(index)
+                self.explorer.episode_ended(index)
                 self._number_episode(env)
                 warnings.append(
                     f"environment {index} can't be restored exactly, so it starts a new episode"
@@ -147,7 +154,7 @@ class Collector:
         env = self.envs[index]
         self.finished.append(FinishedEpisode(step, env.score, env.length, env.info))
         self.lengths.add(env.length if terminal else 0)
-        self._explorer.episode_ended(index)
+        self.explorer.episode_ended(index)
         self._number_episode(env)
         try:
             env.reset()

@@ -18,10 +18,8 @@ def scalars(trainer: Trainer) -> dict[str, float]:
         "train/learning_rate": trainer.lr.at(step),
         **trainer.collector.metrics(step),
     }
-    if trainer.recent_updates:
-        ids, weights, errors, added, loss, value = map(
-            np.array, zip(*trainer.recent_updates, strict=True)
-        )
+    if recent := trainer.recent_updates.columns():
+        ids, weights, errors, added, loss, value = recent
         learner = trainer.learner
         learned = torch.tensor(value.mean(), dtype=torch.float32, device=learner.device)
         values |= {
@@ -36,11 +34,11 @@ def scalars(trainer: Trainer) -> dict[str, float]:
 
 
 def histograms(trainer: Trainer) -> dict[str, np.ndarray]:
-    if not trainer.recent_updates:
+    if not (recent := trainer.recent_updates.columns()):
         return {}
     return {
         "replay/priorities": _log_priorities(trainer.replay),
-        "replay/weights": np.concatenate([update[1] for update in trainer.recent_updates]),
+        "replay/weights": recent[1].ravel(),
     }
 
 

@@ -1,9 +1,6 @@
 """The training loop, the same for every agent, scheme and backend."""
 
-from collections import deque
 from typing import Any, Protocol
-
-import numpy as np
 
 from per_dqn.agents.learner import Learner
 from per_dqn.agents.schedules import Linear
@@ -13,6 +10,8 @@ from per_dqn.guest.modes import own_torch
 from per_dqn.replay import Batch, PrioritizedReplayBuffer
 from per_dqn.training.calibration import Calibrator
 from per_dqn.training.collector import Source
+from per_dqn.training.native import native_step
+from per_dqn.training.recent import RecentUpdates
 
 
 class Watcher(Protocol):
@@ -39,36 +38,43 @@ class Trainer:
             settings, learner.task, learner.scaling, collector.lengths, learner.luck
         )
         self.step = 0
-        self.recent_updates: deque[tuple[Any, ...]] = deque(maxlen=32)  # For the curves.
-        self._batch_size = agent.batch_size
-        self._batch: Batch | None = None  # Each draw refills it.
-        self._huber_delta = None if replay.floor is None else learner.head.movable_huber_delta()
+        self.recent_updates = RecentUpdates(agent.batch_size)
+        self.batch: Batch | None = None  # Each draw refills it.
+        self.huber_delta = None if replay.floor is None else learner.head.movable_huber_delta()
+        self.has_run_natively = False
 
     def run(self, watcher: Watcher | None = None) -> None:
         """Train to the last step. The watcher logs, evaluates and saves when it is due."""
-        collector, replay, schedule = self.collector, self.replay, self.settings.train
-        starts, every, updates = schedule.learning_starts, schedule.every, range(schedule.updates)
-        for step in range(self.step + 1, self.settings.steps + 1):
-            self.step = step
-            collector.step(step)
-            if step > starts and step % every == 0 and replay.added:
-                if replay.added >= self.calibrator.due:
-                    with own_torch(self.learner.threads):
-                        self.calibrator.refit(replay)
-                for _ in updates:
-                    self.learn(self._batch_size, step)
-            if watcher and step >= watcher.next_step and watcher.visit(step):
-                return
+        collector, last, schedule = self.collector, self.settings.steps, self.settings.train
+        starts, every, count = schedule.learning_starts, schedule.every, schedule.updates
+        with native_step(self) as native:
+            for step in range(self.step + 1, last + 1):
+                self.step = step
+                collector.step(step)
+                updates = count if step > starts and step % every == 0 else 0
+                visits = watcher is not None and step >= watcher.next_step
+                if native:  # The same, with the storing before it and the next choice after it.
+                    native.step(step, updates, not visits and step < last)
+                elif updates:
+                    self.learn_round(step, updates)
+                if visits and watcher and watcher.visit(step):
+                    return
+
+    def learn_round(self, step: int, updates: int) -> None:
+        if self.replay.added >= self.calibrator.due:
+            with own_torch(self.learner.threads):
+                self.calibrator.refit(self.replay)
+        for _ in range(updates if self.replay.added else 0):
+            self.learn(self.settings.agent.batch_size, step)
 
     def learn(self, batch_size: int, step: int) -> None:
         replay, learner = self.replay, self.learner
-        if self._huber_delta is not None:
-            self._huber_delta.fill_(replay.floor or 0.0)
-        self._batch = batch = replay.sample(batch_size, beta=self.beta.at(step), out=self._batch)
+        if self.huber_delta is not None:
+            self.huber_delta.fill_(replay.floor or 0.0)
+        self.batch = batch = replay.sample(batch_size, beta=self.beta.at(step), out=self.batch)
         td_errors = learner.update(batch, lr=self.lr.at(step))  # Weighted by batch.weights.
         replay.update_priorities(batch.ids, td_errors)
-        drawn = batch.ids.copy(), batch.weights.copy(), td_errors, replay.added
-        self.recent_updates.append(drawn + learner.latest_report)
+        self.recent_updates.note(batch, td_errors, replay.added, learner.report[-2:])
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -77,7 +83,7 @@ class Trainer:
             "replay": self.replay.state_dict(),
             "learner": self.learner.state_dict(),
             "calibrator": self.calibrator.state_dict(),
-            "recent_updates": [np.array(each) for each in zip(*self.recent_updates, strict=True)],
+            "recent_updates": self.recent_updates.columns(),
             "generators": generators.state_dict(self.learner.device),
         }
 
@@ -88,7 +94,9 @@ class Trainer:
         self.learner.load_state_dict(state["learner"])
         if state["calibrator"]:
             self.calibrator.load_state_dict(state["calibrator"])
-        self.recent_updates.extend(zip(*state["recent_updates"], strict=True))
+        self.recent_updates.restore(state["recent_updates"])
         warnings = self.collector.load_state_dict(state["collector"])
+        if fallback := self.learner.fallback:
+            warnings.append(f"the run goes on with backend=torch, as it did before: {fallback}")
         generators.load_state_dict(state["generators"], self.learner.device)
         return warnings

@@ -22,7 +22,7 @@ def review(luck: Luck, scaling: Scaling, sample: Batch, numeric: np.ndarray) -> 
     if luck.stage == Stage.UNTESTED:
         _look(luck, scaling, sample, numeric)
     elif luck.stage == Stage.ON_TRIAL and luck.trial_updates >= _SHORTEST_TRIAL:
-        with_luck, without = luck.errors.tolist()
+        with_luck, without = luck.errors.cpu().tolist()
         if with_luck > _WORTHWHILE * without:
             luck.turn_on()
         elif with_luck <= _PROMISING * without or luck.trial_updates >= _LONGEST_TRIAL:

@@ -3,6 +3,7 @@ import pytest
 import torch
 from helpers import (
     ROOT,
+    TINY,
     events,
     final_state,
     finish,
@@ -14,12 +15,18 @@ from helpers import (
     train,
 )
 from processes import as_python
+from torch.profiler import profile
 
 import per_dqn
 from per_dqn import load_policy
 from per_dqn.agents import adam
+from per_dqn.agents.luck import Stage
 from per_dqn.agents.transfer import in_one_transfer, upload
-from per_dqn.experiment import hardware
+from per_dqn.experiment import build, hardware
+from per_dqn.inference.export import export
+from per_dqn.networks.scan import scan
+from per_dqn.training import luck_trial
+from per_dqn.training.console import Console
 
 IMAGES = "env=toys:Spaces-v0 +env_kwargs.obs=channels_last"
 JOBS = [
@@ -72,6 +79,50 @@ def test_an_agent_trains_on_a_device_to_the_cpus_weights_and_resumes_both_ways(j
     code, output = finish(fork(on_a_pretend_device, jobs))
     assert code == 0, output
     assert (tmp_path / "policy.onnx").stat().st_size > 1000
+
+
+def waits_and_operations():
+    import pretend_device
+
+    hardware.pick_device, adam._ONE_CALL_ON = lambda *_: pretend_device.DEVICE, ()
+    for job in "", "explore=deep", "memory=true agent.batch_size=64":
+        settings = settings_for(f"{TINY} steps=70 train.learning_starts=65 {job}")
+        with build.build(settings, Console(quiet=True)) as run:
+            run.trainer.run()
+            pretend_device.crossings.clear()
+            for step in range(71, 91):
+                run.trainer.collector.step(step)
+            assert 0 < pretend_device.crossings["down"] <= 20, job
+    with profile() as operations:
+        scan(*torch.ones(2, 64, 2, 3))
+    assert sum(each.name == "aten::add_" for each in operations.events()) == 6
+
+
+def with_the_control_variate():
+    import pretend_device
+
+    adam._ONE_CALL_ON, weights = (), []
+    luck_trial._FEWEST_ROWS, luck_trial._SHORTEST_TRIAL, luck_trial._WORTHWHILE = 200, 5, 0
+    job = "env=tasks:Market-v0 steps=900 train.learning_starts=600 replay.capacity=1000"
+    for device in torch.device("cpu"), pretend_device.DEVICE:
+        hardware.pick_device = lambda *_, device=device: device
+        run = train(f"{job} train.every=25 agent.epsilon_end=1", env_kwargs={"noise": 1})
+        networks = final_state(run.run_dir)["learner"]["networks"].items()
+        weights.append({name: np.frombuffer(x[2], x[0]).copy() for name, x in networks})
+    torch.testing.assert_close(*weights)
+    assert weights[1]["luck._extra_state"] == Stage.ON
+
+
+@pytest.mark.parametrize("check", [waits_and_operations, with_the_control_variate])
+def test_on_a_pretend_device(check):
+    code, output = finish(fork(check))
+    assert code == 0, output
+
+
+def test_a_policy_exports_in_a_process_that_has_used_cuda(monkeypatch):
+    run = train("steps=1")
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    assert export(run, "policy.onnx") == ["obs"]
 
 
 @pytest.mark.parametrize("max_norm", [0.01, None])

@@ -62,8 +62,7 @@ def test_wider_gaps_take_from_an_action_what_it_lags_behind_the_best_legal_one()
 @pytest.mark.parametrize(("clock", "whole"), [(75, 21), (150, 2)])  # 26% and 2% of 80 episodes.
 def test_under_haste_ever_fewer_turns_seek_to_the_end_and_the_others_are_not_cut(clock, whole):
     learner, obs = learner_for(DEEP), np.zeros((1, 4), np.float32)
-    learner.values = lambda _: np.array([[1e6, 0.0]])  # Far more than any promise is worth.
-    learner.promises = lambda _: np.array([[0.0, 1.0]])
+    learner.outlook = lambda _: np.array([[[1e6, 0.0]], [[0.0, 1.0]]])  # No promise is worth 1e6.
     learner.scaling.flat, learner.haste.loops = False, True
     explorer, episodes = learner.build_explorer(settings_for(DEEP), 0), []
     for length in [2] + [10] * 80:
@@ -80,7 +79,7 @@ def test_under_haste_ever_fewer_turns_seek_to_the_end_and_the_others_are_not_cut
 
 def test_play_counts_as_looping_once_a_step_comes_a_third_time():
     learner, found = learner_for(DEEP), []
-    learner.promises = lambda _: np.array([[0.0, 1.0]])
+    learner.outlook = lambda _: np.array([[[0.0, 0.0]], [[0.0, 1.0]]])
     explorer = learner.build_explorer(settings_for(DEEP), 0)
     for place in 1, 2, 1, 3, 1:
         explorer.act(np.full((1, 4), place, np.float32), 1)
@@ -104,4 +103,4 @@ def test_the_guide_leads_back_to_a_reward_that_has_yet_to_recur(fence, promise):
     for _ in range(40):
         learner.update(batch, lr=0.05)
     learner.counts.of = lambda rows: np.full((len(rows), 2), 100.0)
-    assert learner.promises(batch.obs)[range(8), batch.action] == pytest.approx(promise, abs=0.1)
+    assert learner.outlook(batch.obs)[1][range(8), batch.action] == pytest.approx(promise, abs=0.1)

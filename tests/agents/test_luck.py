@@ -14,29 +14,10 @@ from per_dqn.training import luck_trial
 SPACE = gym.spaces.Box(-np.inf, np.inf, (2,))
 
 
-class Market(gym.Env):
-    """The price of a share wanders, and each step pays it. The action is worth very little."""
-
-    observation_space, action_space = SPACE, gym.spaces.Discrete(2)
-
-    def __init__(self, noise):
-        self._noise = noise
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self._state = self.np_random.normal(size=2)
-        return np.float32(self._state), {}
-
-    def step(self, action):
-        self._state = 0.9 * self._state + [self._noise * self.np_random.normal(), action]
-        return np.float32(self._state), self._state[0] + 0.01 * action, False, False, {}
-
-
-gym.register("Market-v0", Market, max_episode_steps=20)
-
-
 def market(noise, overrides="", **settings):
-    job = "env=Market-v0 steps=900 train.learning_starts=600 replay.capacity=1000 backend=torch"
+    job = (
+        "env=tasks:Market-v0 steps=900 train.learning_starts=600 replay.capacity=1000 backend=torch"
+    )
     return train(
         f"{job} train.every=10 agent.epsilon_end=1 {overrides}",
         env_kwargs={"noise": noise},

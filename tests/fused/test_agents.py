@@ -12,7 +12,6 @@ from torch import nn
 import per_dqn
 from per_dqn.agents import DQN, TargetRule
 from per_dqn.errors import NonFiniteError, SettingsError
-from per_dqn.fused import machine, operations
 
 SMALL = "network.hidden=[20,12] agent.batch_size=13 agent.target_every=2 agent.adam_eps=1e-3"
 IMAGES = "env=toys:Spaces-v0 +env_kwargs.obs=channels_last"
@@ -78,12 +77,6 @@ def test_a_users_layer_target_rule_and_loss_run_fused_and_resume_bit_for_bit():
     torch.testing.assert_close(*policies, rtol=0, atol=0)
 
 
-def test_a_wrong_lowering_fails_its_trial(monkeypatch):
-    monkeypatch.setitem(operations.OPERATIONS, "tanh_backward", lambda slope, y: slope)
-    with pytest.raises(SettingsError, match="trial"):
-        learner_for(f"{SMALL} env=Pendulum-v1 agent=td3 backend=fused")
-
-
 def test_a_diverged_categorical_agent_says_so():
     for backend in "torch", "fused":
         job = f"{SMALL} {JOBS[1]} backend={backend}"
@@ -91,22 +84,6 @@ def test_a_diverged_categorical_agent_says_so():
         next(learner.target.parameters()).fill_(np.nan)
         with pytest.raises(NonFiniteError):
             learner.update(batch, 0.01)
-
-
-def test_the_cache_is_named_by_content_and_cpu_and_its_damage_only_costs_time(
-    tmp_path, monkeypatch
-):
-    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path)
-    assert machine.cached("a", lambda name: b"first") == b"first"
-    assert machine.cached("a", lambda name: b"second") == b"first"
-    (entry,) = (tmp_path / "fused").iterdir()
-    entry.write_bytes(entry.read_bytes()[:-1])
-    assert machine.cached("a", lambda name: b"again") == b"again"
-    assert machine.cached("b", lambda name: b"other text") == b"other text"
-    monkeypatch.setattr(machine, "_CPU", "another")
-    assert machine.cached("a", lambda name: b"other CPU") == b"other CPU"
-    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: entry)  # Not a folder.
-    assert machine.cached("a", lambda name: b"unwritable") == b"unwritable"
 
 
 STEPS = {

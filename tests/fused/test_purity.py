@@ -101,7 +101,7 @@ STATEFUL = [
     (counts_in_a_dict, "COUNTS"),
     (counts_in_a_class, "attributes"),
     (keeps_the_loss, "attributes"),
-    (rebinds_memory, "memory of `level`"),
+    (rebinds_memory, "memory .* of `level`"),
     (hides_a_refusal, "random"),
     (imports, "time"),
     (lambda self, loss: self.updates < 300, "`updates`.*changes at every update"),

@@ -9,7 +9,7 @@ import pytest
 from helpers import finish, start
 from numba.core.codegen import JITCPUCodegen
 
-from per_dqn import jit
+from per_dqn import cache, jit
 
 TOY = "from per_dqn.jit import kernel\nfrom toy_part import N\n@kernel\ndef f():\n    return N\n"
 
@@ -19,7 +19,8 @@ def run(tmp_path, monkeypatch):
     """Gives what the kernel returns when its constant is `value`, and whether it was cached."""
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    monkeypatch.setattr("numba.config.CACHE_DIR", "")
+    Path("cache").mkdir()
+    monkeypatch.setattr(cache, "folder", lambda: tmp_path / "cache")
     Path("toy_kernel.py").write_text(TOY)
 
     def run(value):
@@ -35,12 +36,11 @@ def run(tmp_path, monkeypatch):
 
 
 def files():
-    return list(Path("__pycache__").iterdir())
+    return list(Path("cache").iterdir())
 
 
 def test_an_edit_to_what_a_kernel_uses_recompiles_it(run):
     assert [run(1), run(1), run(2), run(2)] == [(1, False), (1, True), (2, False), (2, True)]
-    assert len(files()) == 1
 
 
 def test_a_full_disk_leaves_no_old_kernel_in_place_of_the_new(run, monkeypatch):
