@@ -10,9 +10,9 @@ from per_dqn.cli.common import Parser, command, location_of, program
 from per_dqn.cli.help import help_text
 from per_dqn.config import application
 from per_dqn.config.application import Location, hydra_compose, hydra_main
+from per_dqn.config.overrides import split_hydra
 from per_dqn.experiment.loading import load_job
 from per_dqn.experiment.request import Request, requested
-from per_dqn.experiment.sweep import sweep
 from per_dqn.training.console import Console
 
 
@@ -33,6 +33,8 @@ def main() -> None:
             else:
                 hydra_main(location, lambda _: None, [*request.overrides, *shown, *args.resolve])
     elif args.multirun or "hydra.mode=MULTIRUN" in overrides or _is_a_sweep(location):
+        from per_dqn.experiment.sweep import sweep  # A single run starts sooner without it.
+
         sweep(overrides, location, args.trust)
     else:
         with requested(overrides, {}, location, args.trust) as request:
@@ -51,7 +53,11 @@ def _run(request: Request, location: Location) -> None:
             raise
 
     with contextlib.ExitStack() as silence:
-        hydra_main(location, task, request.overrides)
+        # Hydra would compose again. Only a user's own settings give it anything to do in a run.
+        if location.sources or split_hydra(request.overrides)[1]:
+            hydra_main(location, task, request.overrides)
+        else:
+            job.run(request, Console(), program())
 
 
 def _is_a_sweep(location: Location) -> bool:

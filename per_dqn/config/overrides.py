@@ -1,5 +1,6 @@
 """Hydra's grammar, made to take what users really write."""
 
+import functools
 import itertools
 import math
 import os
@@ -24,6 +25,7 @@ _NESTING = dict.fromkeys("[{(", 1) | dict.fromkeys("]})", -1)
 _WORD = r"""'(?:\\.|[^'])*'|"(?:\\.|[^"])*"|(?:\$\{[^}]*\}|\\.|[^][{}(),'"%s])+"""
 
 
+@functools.lru_cache(maxsize=1024)  # A run asks several times, and the grammar is slow.
 def parse(line: str) -> Override:
     """Hydra takes only ASCII without quotes, so other words get them here."""
     key, equals, value = line.partition("=")

@@ -123,7 +123,7 @@ def extreme(op: str, x: Node, dim: Any = None, keepdim: bool = False) -> Node:
 
 def place_of(op: str, x: Node, dim: int | None = None, keepdim: bool = False) -> Node:
     """The first extreme's index. A NaN counts as one."""
-    if dim is None:
+    if dim is None or not x.shape:
         x, dim = reshape(x, [x.size]), 0
     found = apply("bitwise_or", equal(x, extreme(op, x, dim)), apply("not_equal", x, x))
     return extreme("minimum", where(found, cast(iota(x.shape, dim), "int32"), x.shape[dim]), dim)
@@ -149,7 +149,8 @@ def product(a: Node, b: Node) -> Node:
 
 @operation("addmm", "baddbmm")
 def _product_plus(start: Node, a: Node, b: Node, beta: float, alpha: float) -> Node:
-    return reshape(product(a, b), [*a.shape[:-1], b.shape[-1]]) * alpha + (beta and beta * start)
+    scaled = reshape(product(a, b), [*a.shape[:-1], b.shape[-1]]) * cast(alpha, a.dtype)
+    return scaled + (beta and start * cast(beta, a.dtype))
 
 
 @operation("_softmax")
@@ -270,7 +271,7 @@ def _flip(x: Node, dims: Sequence[int]) -> Node:
 
 
 def _running(fold: Callable[[Node, int], Node], neutral: int, x: Node, dim: int) -> Node:
-    x = reshape(x, x.shape or [1])
+    x = _with_an_axis(x)
     dim, strides = dim % len(x.shape), list(graph.dense(x.shape))
     shape, strides[dim], step = (*x.shape, x.shape[dim]), 0, strides[dim]
     terms = graph.view(x, shape, [*strides, step])
@@ -289,7 +290,9 @@ def _along(index: Node, dim: int) -> list[Node]:
 
 @operation("scatter")
 def _scatter(base: Node, dim: int, index: Node, values: Any, adds: bool = False) -> Node:
+    base, index = _with_an_axis(base), _with_an_axis(index)
     if isinstance(values, Node):
+        values = _with_an_axis(values)
         values = graph.view(values, index.shape, graph.dense(values.shape))
     if index.shape == graph.part(base.shape, dim, 0, 1).shape:  # One in each row: no conflicts.
         index = graph.checked(index, base.shape[dim])
@@ -321,7 +324,7 @@ def _indices(x: Node, given: Sequence[Node | None]) -> list[Node]:
 @operation()
 def _index_select(x: Node, dim: int, index: Node) -> Node:
     """Unlike in `x[index]`, a negative index is an error."""
-    x = reshape(x, x.shape or [1])
+    x = _with_an_axis(x)
     given = [*[None] * (dim % len(x.shape)), graph.checked(index, x.shape[dim])]
     return graph.pick(x, _indices(x, given))
 
@@ -332,6 +335,10 @@ def _index_put(base: Node, given: Any, values: Node, accumulate: bool, unsafe: A
         mask = reshape(given[0], [*given[0].shape, *[1] * len(base.shape)][: len(base.shape)])
         return where(mask, base + values if accumulate else values, base)
     return graph.put(base, _indices(base, given), values, accumulate)
+
+
+def _with_an_axis(x: Node) -> Node:
+    return reshape(x, x.shape or [1])
 
 
 def _logical(op: str, a: Node, b: Any) -> Node:
@@ -408,7 +415,9 @@ OPERATIONS |= {
     "all": lambda x, *rest: extreme("minimum", cast(x, BOOL), *rest),
     **dict.fromkeys(["dot", "mv"], lambda a, b: total(a * b, -1)),
     "addr": lambda x, a, b, beta, alpha: reshape(a, [a.size, 1]) * alpha * b + (beta and beta * x),
-    "gather": lambda x, dim, index, sparse_grad: graph.pick(x, _along(index, dim)),
+    "gather": lambda x, dim, index, sparse_grad: graph.pick(
+        _with_an_axis(x), _along(_with_an_axis(index), dim)
+    ),
     "scatter_add": partial(_scatter, adds=True),
     **dict.fromkeys(["index", "_unsafe_index"], lambda x, given: graph.pick(x, _indices(x, given))),
     "embedding": lambda table, index, *_: _index_select(table, 0, index),

@@ -5,6 +5,7 @@ makes a view needs no code, and a write is seen through all the tensors that sha
 """
 
 import math
+import re
 import sys
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
@@ -30,6 +31,8 @@ _DRAWS = {"randn": "normal_", "randn_like": "normal_", "rand": "uniform_", "rand
 _DRAWS |= {"randint": "random_"}
 _FILLS = "normal_", "uniform_", "bernoulli_", "exponential_", "random_"
 _OF_THE_RESULT = "dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"
+# Their decompositions draw other noise, or round bytes in another way, than torch's own kernels.
+_DECOMPOSED_OTHERWISE = re.compile("geometric|log_normal|cauchy|_?upsample_bi")
 _COMPARISONS = "lt", "le", "gt", "ge", "eq", "ne"
 _WITH_A_MASK = "where", "masked_fill"
 OLD_GRADIENT = "the gradient of an earlier update"
@@ -95,6 +98,8 @@ class Recorder(TorchDispatchMode):
 
     def _dispatch(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name = func.overloadpacket.__name__
+        if name == "_efficientzerotensor":  # It has no memory.
+            return self._dispatch(torch.ops.aten.zeros.default, args, kwargs)
         if name == "_local_scalar_dense":
             raise NotFusable(f"{IN_PYTHON}, as .item() and `if` do")
         with self:  # Within a decomposition, torch leaves composite operations whole.
@@ -156,7 +161,11 @@ class Recorder(TorchDispatchMode):
                 return func._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
         from torch._decomp import decomposition_table  # Slow to use, so only for rarer operations.
 
-        if func not in decomposition_table or func in self._open:
+        if (
+            func not in decomposition_table
+            or func in self._open
+            or _DECOMPOSED_OTHERWISE.match(name)
+        ):
             raise NotFusable(f"{func}, which is not compiled")
         self._open.append(func)
         try:
