@@ -1,26 +1,23 @@
 """Values that change over a run. Each is a function of the step, so none has state to lose."""
 
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable
 
 import numpy as np
 
 from per_dqn.jit import Call, also_in_kernels, kernel
 
 
-@dataclass(frozen=True, slots=True)
 class Linear:
-    """From `start` at step 0 to `end` at step `duration`, and `end` from then on."""
+    """`at(step)` goes from `start` at step 0 to `end` at step `duration`, and stays there."""
 
-    start: float
-    end: float
-    duration: float
-
-    def at(self, step: int) -> float:
-        return _linear(self.start, self.end, self.duration, step)
+    def __init__(self, start: float, end: float, duration: float) -> None:
+        self._line = float(start), float(end), float(duration)
+        self.at: Callable[[int], float] = functools.partial(_linear, *self._line)
 
     def following(self, step: np.ndarray, out: np.ndarray) -> Call:
         """What puts `at(step)` into `out[0]`."""
-        return Call(_put, float(self.start), float(self.end), float(self.duration), step, out)
+        return Call(_put, *self._line, step, out)
 
 
 @also_in_kernels

@@ -1,6 +1,7 @@
 """Runs a learner on compiled code, for as long as that does what the learner's Python says."""
 
 import contextlib
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable
@@ -199,8 +200,8 @@ class FusedBackend:
     def _fall_back(self, obstacle: NotFusable) -> Backend:
         self._warn(f"the run goes on with backend=torch: {obstacle}")
         self._learner.fall_back(str(obstacle))
-        self._bound.clear()
-        self._variants.clear()
+        for compiled in itertools.chain(*self._variants.values()):
+            compiled.next_audit = 0  # So that whoever holds it no longer runs it.
         return self._learner.runner
 
 

@@ -14,7 +14,7 @@ from per_dqn.fused.kernels import Buffer, Expr, Kernel, follows
 from per_dqn.fused.machine import LANES
 
 # Cycles for one element.
-_TRANSPOSING, _ONE_BY_ONE, _ADDING_LANES = 0.5, 1.0, 5.0
+_STRAIGHT, _TRANSPOSING, _ONE_BY_ONE, _ADDING_LANES = 0.1, 0.5, 1.0, 5.0
 _WORTH_A_COPY = 128  # Elements.
 _NEAR = 1 << 16  # Floats that stay in a near cache.
 _LINE = 16  # Floats in a cache line.
@@ -190,15 +190,17 @@ class _Nest:
             yield plan._replace(cycles=0.7 * multiplying + rest + self._reading(plan))
 
     def _reading(self, plan: _Plan) -> float:
-        copied = [leaf for leaf, _ in self.copies(plan)]
+        copied = {leaf: order[-1] for leaf, order in self.copies(plan)}
         strided = [leaf for leaf in self.operands if abs(leaf.strides[plan.lanes[-1]]) > 1]
-        cycles = sum(self._elements(leaf) * self._copying(leaf) for leaf in copied)
+        cycles = sum(self._elements(leaf) * self._copying(leaf, copied[leaf]) for leaf in copied)
         for leaf in set(strided) - set(copied):
             inside = self.reduction and leaf in self.reduction.leaves()
             cycles += (self.points if inside else self.outputs) * _ONE_BY_ONE
         return cycles
 
-    def _copying(self, leaf: Expr) -> float:
+    def _copying(self, leaf: Expr, last: int) -> float:
+        if leaf.strides[last] == 1:
+            return _STRAIGHT
         return _TRANSPOSING if 1 in leaf.strides and self._elements(leaf) <= _NEAR else _ONE_BY_ONE
 
     def _writing(self, lanes: Run) -> float:

@@ -56,6 +56,7 @@ class NStepWindow(Stage):
         # The first value shows the ring each field's type. After it, plain values will do.
         self._plain: dict[str, type] = {}
         self._has_emitted = False
+        self._write: Any = None
 
     @property
     def n(self) -> int:
@@ -139,7 +140,8 @@ class NStepWindow(Stage):
     ) -> None:
         row = self._next
         if self.deferred:
-            self.ring.put_trusted(row, obs, action, next_obs, extras)
+            self._write = self._write or self.ring.trusted_writer(obs, action, next_obs, extras)
+            self._write(row, obs, action, next_obs, extras)
         else:
             for field, values in self._own:
                 values[row] = extras[field.name]

@@ -28,7 +28,6 @@ class Storage:
         self._apart: dict[str, np.ndarray] = {}  # The packed fields. The rest are in records.
         self._usual: list[Any] = []  # The shapes and types that `_packer` takes.
         self._refiller: _Refiller | None = None
-        self._trusted: Any = None
 
     def put(
         self,
@@ -76,22 +75,25 @@ class Storage:
         self.put_many(np.array([slot]), columns)
         self._expect(kinds, given)
 
-    def put_trusted(
-        self, slot: int, obs: Any, action: Any, next_obs: Any, extras: Mapping[str, Any]
-    ) -> None:
-        """With no checks, no reward and no discount, from a caller whose types never change."""
-        if self._trusted is None:
-            given = dict(zip(FIELDS, (obs, action, 0.0, next_obs, 0.0), strict=True), **extras)
-            self._trusted = self.records.writer(self._in_record_order(given))
-        values: list[Any] = []
-        for value in action, *extras.values():
-            if type(value) is tuple:
-                values += value
-            else:
-                values.append(value.tobytes() if type(value) is np.ndarray else value)
-        self._trusted(
-            slot * self.records.size, 0.0, 0.0, *values, obs.tobytes(), next_obs.tobytes()
-        )
+    def trusted_writer(
+        self, obs: Any, action: Any, next_obs: Any, extras: Mapping[str, Any]
+    ) -> Callable[..., None]:
+        """Takes a slot and values of just these types, and checks nothing. The reward stays 0."""
+        given = dict(zip(FIELDS, (obs, action, 0.0, next_obs, 0.0), strict=True), **extras)
+        pack, size = self.records.writer(self._in_record_order(given)), self.records.size
+        kinds = [*enumerate(map(type, [action, *extras.values()]))]
+        arrays = [place for place, kind in kinds if kind is np.ndarray]
+        tuples = [place for place, kind in reversed(kinds) if kind is tuple]
+
+        def write(slot: int, obs: Any, action: Any, next_obs: Any, extras: Any) -> None:
+            values = [action, *extras.values()]
+            for place in arrays:
+                values[place] = values[place].tobytes()
+            for place in tuples:
+                values[place : place + 1] = values[place]
+            pack(slot * size, 0.0, 0.0, *values, obs.tobytes(), next_obs.tobytes())
+
+        return write
 
     def putting(self, source: "Storage", rows: Leading, slots: Leading) -> list[Call] | None:
         """What copies those rows of a plain storage here, if both hold the same."""
@@ -207,7 +209,7 @@ class Storage:
         }
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | dict.fromkeys(["_packer", "_trusted", "_refiller"]) | {"_usual": []}
+        return vars(self) | {"_usual": [], "_packer": None, "_refiller": None}  # All come back.
 
     def _create(self, layout: Layout) -> None:
         self._apart = {name: self._packed_column(*layout[name]) for name in self._packed}

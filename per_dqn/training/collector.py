@@ -1,11 +1,14 @@
 """Acts in the environments, and hands their steps to the stages in front of the buffer."""
 
 from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
 from per_dqn.agents.exploration import Explorer
 from per_dqn.envs.episodes import Episodes
 from per_dqn.replay import Field, Stage
+
+_OBS, _MASK = attrgetter("obs"), attrgetter("mask")
 
 
 class FinishedEpisode(NamedTuple):
@@ -55,6 +58,7 @@ class Collector:
         self.envs, self.stages, self.explorer = envs, stages, explorer
         self._readers = [(field.name, field.read) for field in fields]
         self._clip_rewards, self._cut_returns, self._begin = clip_rewards, cut_returns, begin
+        self._notes = type(explorer).note is not Explorer.note
         self._masked = envs[0].task.masked
         self._waiting_actions: list[Any] = []
         self._unannounced = False
@@ -89,7 +93,8 @@ class Collector:
                 extras[name] = read(env)
             if self._clip_rewards:
                 reward = min(max(reward, -1.0), 1.0)
-            extras |= self.explorer.note(index, reward)
+            if self._notes:
+                extras |= self.explorer.note(index, reward)
             if self._cut_returns and self.explorer.strayed(index):
                 stage.cut(obs)  # What follows says nothing of the greedy policy.
             if terminal or over:
@@ -112,8 +117,8 @@ class Collector:
         """Pick the actions of the round that begins at `step`, if one does. It may be done early."""
         if not (self._waiting_actions or self._failed_reset):
             envs = self.envs
-            masks = [env.mask for env in envs] if self._masked else None
-            self._waiting_actions += self.explorer.act([env.obs for env in envs], step, masks)
+            masks = [*map(_MASK, envs)] if self._masked else None
+            self._waiting_actions += self.explorer.act([*map(_OBS, envs)], step, masks)
             self._unannounced = True
 
     def metrics(self, step: int) -> dict[str, float]:

@@ -107,16 +107,15 @@ class NativeStep:
         """After the collector's step. With `chooses`, nothing else runs before its next one."""
         trainer, index = self._trainer, self._collector.index
         self._now[0] = step
-        if index in self._storing:
-            self._env = index
-        else:
+        if index not in self._storing:
             self._learn_to_store(index)
-        if updates and (step >= self._no_refit_before or self._env is None):
+            return trainer.learn_round(step, updates) if updates else None
+        self._env = index
+        if updates and step >= self._no_refit_before:
             self._call(None)
             self._no_refit_before = step + self._steps_to_a_refit()
             if step >= self._no_refit_before:
-                trainer.learn_round(step, updates)
-                updates = 0
+                return trainer.learn_round(step, updates)
         while updates:
             updates -= 1
             update = self._backend.update_program(trainer.batch, self._learner.updates + 1)
@@ -133,6 +132,7 @@ class NativeStep:
             self._collector.choose(step + 1)
         if self._update or self._env is not None:
             self._call(None)
+        return None
 
     def _act(self, observations: Sequence[np.ndarray], masks: Any = None) -> list[Any]:
         """Stands in for the explorer's policy."""
@@ -173,18 +173,20 @@ class NativeStep:
     def _steps_to_a_refit(self) -> float:
         """At the least. Each step adds a transition, and the windows may add what they hold."""
         trainer = self._trainer
-        ahead = trainer.calibrator.due - self._replay.added if self._replay.added else 0
+        ahead = trainer.calibrator.due - self._replay.added
         held = trainer.settings.stored_steps * len(self._collector.envs)
         return max(ahead - held, 1) if ahead > 0 else 0
 
     def _new_table(self, env: int | None, update: Compiled | None, acting: Compiled | None) -> Any:
-        """What runs the table, and how many guards that begins with."""
+        """What runs the table, and the highest of its failures that is a guard's."""
         programs = [each for each in (update, acting) if each]
-        entries = [each.guards.entry for each in programs]
+        draws = [draw for each in programs for draw in each.draws]
+        needs_python = draws or any(each.guards.slow for each in programs)
+        entries = [] if needs_python else [each.guards.entry for each in programs]
         entries += [] if env is None else self._storing[env]
         entries += self._learning(update) if update else []
         entries += [acting.entry()] if acting else []
-        run, draws = Table(entries).run, [draw for each in programs for draw in each.draws]
+        run = Table(entries).run
 
         def after_python() -> int:
             """Noise can't be put back, so it is drawn only once the programs are sure to run."""
@@ -193,10 +195,9 @@ class NativeStep:
                     return 1
             for draw in draws:
                 draw()
-            return run()
+            return 2 if run() else 0
 
-        needs_python = draws or any(each.guards.slow for each in programs)
-        return after_python if needs_python else run, len(programs)
+        return (after_python, 1) if needs_python else (run, len(programs))
 
     def _learning_entries(self, update: Compiled) -> list[Entry]:
         trainer, replay, report = self._trainer, self._replay, update.output
