@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 TORCH = "torch==2.13.0"  # The one that the figures are from. A torch that is there already stays.
 _HAS_TORCH = "import importlib.util as u; raise SystemExit(not u.find_spec('torch'))"
+_PYTEST = "pytest -q -n auto --maxprocesses 4 --dist worksteal -m"
+_QUICK = "not learning and not slurm"
 TARGETS = {
     "run": ["python train.py"],
     "test": [
@@ -16,8 +19,9 @@ TARGETS = {
         "ruff format --check .",
         "lint-imports",
         "mypy",
-        "pytest -q -n auto --maxprocesses 4 --dist worksteal",
+        f"{_PYTEST} '{_QUICK} and not processes'",
     ],
+    "test-processes": [f"{_PYTEST} '{_QUICK} and processes'"],
     "test-learning": ["pytest -m learning -n auto -rP"],
     "test-cuda": ["pytest -m cuda"],
     "test-slurm": ["pytest -m slurm"],
@@ -55,7 +59,7 @@ def main() -> None:
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="for train.py, or for pytest")
     args = parser.parse_args()
     programs = set_up(args.venv.absolute(), "" if args.target == "run" else "dev")
-    commands = [line.split() for line in TARGETS[args.target]]
+    commands = [shlex.split(line) for line in TARGETS[args.target]]
     commands[-1] += args.arguments
     for program, *arguments in commands:
         call(programs / program, *arguments)

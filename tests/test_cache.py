@@ -51,6 +51,7 @@ def test_without_a_home_it_is_temporary_unless_others_could_write_there(home):
     assert machine.cached("a", lambda name: b"made anew") == b"made anew"
 
 
+@pytest.mark.processes
 @posix_only
 def test_an_editors_lock_file_among_the_sources_is_ignored():
     shutil.copytree(ROOT / "per_dqn", "per_dqn")

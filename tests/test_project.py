@@ -9,6 +9,7 @@ import venv
 from pathlib import Path
 
 import numpy as np
+import pytest
 from helpers import ROOT, TINY, finish, posix_only, start
 
 NOBODY = """
@@ -21,6 +22,7 @@ for name in "HOME", "USER", "LOGNAME", "XDG_CACHE_HOME", "XDG_DATA_HOME":
 """
 
 
+@pytest.mark.processes
 @posix_only
 def test_the_wheel_trains_for_a_user_with_no_home_and_nowhere_to_write_beside_it(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
@@ -53,6 +55,7 @@ def test_the_wheel_trains_for_a_user_with_no_home_and_nowhere_to_write_beside_it
     assert not Path("~").exists()
 
 
+@pytest.mark.processes
 def test_a_torch_that_is_there_stays_and_otherwise_the_tested_one_comes(monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(ROOT / "scripts")
     import make

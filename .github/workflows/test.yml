@@ -27,3 +27,4 @@ jobs:
           uv venv --seed
           uv pip install --torch-backend=cpu torch
       - run: python scripts/make.py test
+      - run: python scripts/make.py test-processes

@@ -70,6 +70,7 @@ def on_a_pretend_device(jobs):
     as_python(ROOT / "scripts/export.py", begun.run_dir, "--output", "policy.onnx")
 
 
+@pytest.mark.processes
 @pytest.mark.parametrize(
     "jobs",
     [JOBS[::4], pytest.param(JOBS, marks=slow), pytest.param([KEYS], marks=slow)],
@@ -113,6 +114,7 @@ def with_the_control_variate():
     assert weights[1]["luck._extra_state"] == Stage.ON
 
 
+@pytest.mark.processes
 @pytest.mark.parametrize("check", [waits_and_operations, with_the_control_variate])
 def test_on_a_pretend_device(check):
     code, output = finish(fork(check))

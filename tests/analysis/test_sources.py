@@ -76,6 +76,7 @@ def test_lambdas_differ_by_their_code_and_by_what_they_capture():
     assert digests(given(sent))[CALLABLES] == found[0]
 
 
+@pytest.mark.processes
 def test_a_scripts_class_is_the_same_in_a_worker_process():
     def run(sent, hash_seed):
         options = {"capture_output": True, "env": os.environ | {"PYTHONHASHSEED": hash_seed}}

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import hydra
 import pytest
+import quick_hydra
 import toys
 import yaml
 from helpers import ROOT, TINY, train
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import OmegaConf
 
+from per_dqn.config import application
 from per_dqn.run.folder import RunFolder
 
 JOB = [*TINY.split(), "steps=60", "backend=torch"]
@@ -137,3 +139,16 @@ def test_other_spellings_of_yaml(cli, suffix):
     Path("env/CliffWalking-v1.yaml").touch()
     code, _, err = cli("-cd", ".", "-cn", "mine")
     assert (code, "keep one" in err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "job"),
+    [
+        ("train", "seed=3 agent=rainbow +env_kwargs.a=[1] ~agent.lr_end replay=lap"),
+        ("paper", "alpha=1"),
+    ],
+)
+def test_the_tests_short_cut_composes_what_hydra_does(name, job):
+    arguments = application.Location(name), job.split(), 2, "/somewhere"
+    quick, real = (each.hydra_compose(*arguments) for each in (quick_hydra, application))
+    assert OmegaConf.to_container(quick) == OmegaConf.to_container(real)

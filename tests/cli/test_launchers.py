@@ -19,6 +19,7 @@ from per_dqn.experiment import cluster, launch
 from per_dqn.run.folder import RunFolder
 
 
+@pytest.mark.processes
 def test_joblib_survives_a_job_that_kills_its_process():
     job = f"-m hydra/launcher=joblib hydra.launcher.n_jobs=2 {TINY} env=toys:OneState-v0"
     job += " backend=torch"
@@ -88,6 +89,7 @@ def test_a_preempted_submitit_job_is_requeued_and_resumes():
         assert [row["status"] for row in csv.DictReader(file)] == ["finished"]
 
 
+@pytest.mark.processes
 @posix_only
 @pytest.mark.parametrize("whom", ["the sweep", "one worker", "all"])
 def test_a_signal_to_a_joblib_sweep_saves_every_run(whom):

@@ -123,6 +123,7 @@ def test_no_command_shows_a_config_files_secret(cli, received, flags, status):
     assert (code or 0, leaks(*printed)) == (status, []), printed
 
 
+@pytest.mark.processes
 def test_a_traceback_leaves_it_out():
     Path("door.py").write_text(
         "import gymnasium\n"

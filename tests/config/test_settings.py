@@ -145,6 +145,7 @@ def test_help_leads_with_the_usual_keys_and_explains_every_other(cli):
     assert [key for key in keys if not re.search(f"^  {key}[= ]", text, re.MULTILINE)] == []
 
 
+@pytest.mark.processes
 def test_the_settings_stand_without_hydra_and_torch():
     code = (
         "import sys, per_dqn.config as c; c.Settings(); print({'hydra', 'torch'} & {*sys.modules})"

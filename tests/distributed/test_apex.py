@@ -84,6 +84,7 @@ def logged_step():
     return 0
 
 
+@pytest.mark.processes
 def test_a_job_outlives_a_stalled_actor_a_dead_actor_and_a_dead_learner():
     job = f"{TINY} steps=8000 checkpoint.every=1000 log.every=200 train.every=10 apex.send_every=50"
     launcher = torchrun(f"{job} env=faulty:Slow-v0", restarts=2)
@@ -113,12 +114,14 @@ def test_a_job_outlives_a_stalled_actor_a_dead_actor_and_a_dead_learner():
     assert per_dqn.train(resume=folder, steps=8100).summary["steps"] == 8100
 
 
+@pytest.mark.processes
 def test_rainbow_on_atari():
     small = "network.conv=[[4,8,8]] apex.refresh_every=40 train.every=10 steps=100"
     one_actor(f"env=ALE/Pong-v5 agent=rainbow {small}")
     assert RunFolder("run").read_summary()["updates"] == 5
 
 
+@pytest.mark.processes
 def test_first_priorities_are_the_errors():
     one_actor(f"{UNSCALED} steps=100 train.learning_starts=100 alpha=1 replay.eps=0")
     replay, policy = stored_buffer(), per_dqn.load_policy("run")
@@ -129,6 +132,7 @@ def test_first_priorities_are_the_errors():
     np.testing.assert_allclose(replay.probabilities(), errors / errors.sum(), rtol=1e-4)
 
 
+@pytest.mark.processes
 def test_actors_obey_masks_and_send_them():
     one_actor("env=Taxi action_mask=true agent.n_step=1 apex.refresh_every=40 replay.capacity=300")
     batch, taxi = stored_buffer().get(np.arange(300)), TaxiEnv()
@@ -140,6 +144,7 @@ def test_actors_obey_masks_and_send_them():
     assert (batch.next_mask == next_masks)[batch.discount > 0].all()
 
 
+@pytest.mark.processes
 def test_actors_get_the_learners_scaling():
     def note_what_the_actor_has():
         errors = DQN.errors
@@ -159,6 +164,7 @@ def test_actors_get_the_learners_scaling():
     assert plain(torch.load("actor.pt")) == plain(fitted)
 
 
+@pytest.mark.processes
 def test_actors_explore_by_the_step_of_the_whole_run():
     """Holds end at a share of the run, which none of many actors would reach by itself."""
 
@@ -178,6 +184,7 @@ def test_actors_explore_by_the_step_of_the_whole_run():
     assert 200 < steps.min() < 260 < steps.max() <= 300
 
 
+@pytest.mark.processes
 def test_images_arrive_as_they_were_seen():
     def note_what_the_actor_saw():
         add = Outbox.add

@@ -43,6 +43,7 @@ def assert_ends(process):
             time.sleep(0.02)
 
 
+@pytest.mark.processes
 def test_workers_change_nothing_even_when_a_run_stops_in_mid_round():
     job = "num_envs=3 train.horizon=300 eval.every=100 eval.share_env=true action_mask=true"
     own = {"env": lambda: tasks.Doors("method"), "wrappers": [lambda env: tasks.doubled(env)]}
@@ -53,6 +54,7 @@ def test_workers_change_nothing_even_when_a_run_stops_in_mid_round():
     assert run.final_return == expected.final_return
 
 
+@pytest.mark.processes
 def test_a_worker_knows_the_ids_draws_the_same_and_may_print_as_it_starts(monkeypatch, capfd):
     Path("sitecustomize.py").write_text("print('a banner', flush=True)")
     monkeypatch.setenv("PYTHONPATH", str(Path.cwd()), prepend=os.pathsep)
@@ -62,6 +64,7 @@ def test_a_worker_knows_the_ids_draws_the_same_and_may_print_as_it_starts(monkey
     assert capfd.readouterr() == ("a banner\n" * 2, "")  # The second is the orphans' watcher's.
 
 
+@pytest.mark.processes
 def test_a_workers_exception_comes_with_its_traceback():
     worker = in_a_worker(lambda: tasks.Misbehaving("raise"))
     with pytest.raises(ZeroDivisionError) as caught, worker as episodes:
@@ -69,6 +72,7 @@ def test_a_workers_exception_comes_with_its_traceback():
     assert 'tasks.py", line' in "".join(traceback.format_exception(caught.value))
 
 
+@pytest.mark.processes
 @posix_only
 def test_a_worker_that_dies_is_named_although_its_child_lives():
     with pytest.raises(EnvError, match=r"step 3: .*worker died, with exit status 7"):
@@ -77,12 +81,14 @@ def test_a_worker_that_dies_is_named_although_its_child_lives():
     assert_ends(int(Path("child").read_text()))
 
 
+@pytest.mark.processes
 @posix_only
 def test_an_environment_in_a_worker_can_end_its_children():
     with in_a_worker(lambda: Forking(dies=False)) as episodes:
         assert play(episodes, 3)[-1][1] == [3]
 
 
+@pytest.mark.processes
 @posix_only
 def test_a_worker_that_holds_the_gil_ends_with_its_killed_parent():
     """The script has no `__main__` guard, and registers an environment of its own."""

@@ -35,6 +35,7 @@ def refusal(*arguments, script="train.py"):
     return output
 
 
+@pytest.mark.processes
 @pytest.mark.parametrize("what", ["inputs", "actions"])
 def test_a_huge_space_is_refused_with_both_sizes(what):
     message = refusal("env=faulty:Huge-v0", f"+env_kwargs.{what}={10**8}")
@@ -58,6 +59,7 @@ def test_a_huge_network_is_refused_by_its_key(job, cause, monkeypatch):
         footprint.checked_task(settings, env)
 
 
+@pytest.mark.processes
 @pytest.mark.parametrize(
     "sweep",
     [
@@ -76,10 +78,12 @@ def test_a_huge_count_meets_a_stated_limit(job):
         settings_for(f"env=toys:Spaces-v0 +env_kwargs.obs=grey +env_kwargs.action=box {job}")
 
 
+@pytest.mark.processes
 def test_a_huge_comparison_is_refused():
     assert "10,000 jobs" in refusal("alpha=0,1", "--seeds=1e9", script="scripts/compare.py")
 
 
+@pytest.mark.processes
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -96,6 +100,7 @@ def test_hostile_yaml_is_refused_as_a_config_and_in_a_run(text, cause):
     assert cause in refusal("resume=.")
 
 
+@pytest.mark.processes
 def test_a_deep_override_is_refused():
     assert "nested more than 48 deep" in refusal("+env_kwargs.a=" + "[" * 5000 + "]" * 5000)
 

@@ -69,6 +69,7 @@ def train_until_killed(job, moment):
     train(job, run_dir="run")
 
 
+@pytest.mark.processes
 @pytest.mark.parametrize(("job", "moment"), KILLS)
 def test_a_killed_run_resumes_bit_for_bit(job, moment):
     job = f"{SAVING} {job}"
@@ -84,6 +85,7 @@ def test_a_killed_run_resumes_bit_for_bit(job, moment):
     assert len(list(Path("run/checkpoints").iterdir())) == 2
 
 
+@pytest.mark.processes
 @posix_only
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_prints_the_way_back(number, cli):
@@ -123,6 +125,7 @@ def test_ctrl_c_breaks_off_an_evaluation_and_resuming_makes_up_for_it(
     assert curves_of("run") == curves_of(train(SAVING).run_dir)
 
 
+@pytest.mark.processes
 def test_a_thousand_steps_and_a_thousand_more_in_a_new_process():
     whole = train("steps=2000")
     train("steps=1000 train.horizon=2000", run_dir="halves")

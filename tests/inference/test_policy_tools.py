@@ -127,6 +127,7 @@ def test_a_video_replaces_no_file_of_the_users(cli):
     assert len(imageio.mimread("a.gif")) > 3
 
 
+@pytest.mark.processes
 @pytest.mark.parametrize(
     ("env", "video"),
     [

@@ -327,6 +327,7 @@ def test_a_batch_is_refilled_in_place_with_what_a_new_one_would_hold(storage, sh
         refilled.load_state_dict(refilled.state_dict(snapshot=True))
 
 
+@pytest.mark.processes
 def test_replay_and_help_do_without_torch():
     code = """if True:
         import sys

@@ -298,6 +298,7 @@ def test_rows_come_back_from_columns(rows):
         assert list(map(type, found)) == list(map(type, given_rows))
 
 
+@pytest.mark.processes
 def test_it_resumes_in_mid_episode_with_workers_as_without():
     job = f"{BITS} hindsight=2 num_envs=2 agent.n_step=2 train.horizon=300"
     expected, run = train(job), train(f"{job} steps=205")

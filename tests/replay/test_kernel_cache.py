@@ -72,6 +72,7 @@ def test_two_kinds_of_cpu_keep_their_own_code(run, monkeypatch):
     assert run(1) == (1, True)
 
 
+@pytest.mark.processes
 def test_the_kernels_give_the_same_as_plain_python():
     code = """if True:
         import numpy as np

@@ -57,6 +57,7 @@ def then(owner, name, action, when=lambda *_: True):
     setattr(owner, name, patched)
 
 
+@pytest.mark.processes
 @pytest.mark.parametrize(
     ("fault", "raised", "saved_at"),
     [
@@ -78,6 +79,7 @@ def test_an_environment_that_fails(fault, raised, saved_at):
     ends_unbroken(job)
 
 
+@pytest.mark.processes
 def test_its_traceback_ends_with_the_way_back():
     code, output = finish(command_line(f"{JOB} +env_kwargs.fault=raise"))
     assert code == 1
@@ -176,6 +178,7 @@ def test_an_update_that_fails_is_saved_and_named(cli, monkeypatch):
     assert "step 110 was broken off midway" in err
 
 
+@pytest.mark.processes
 @posix_only
 @pytest.mark.parametrize("name", ["SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU"])
 def test_any_signal_that_would_end_it(name):
@@ -197,6 +200,7 @@ class At(per_dqn.Callback):
             self._action()
 
 
+@pytest.mark.processes
 @posix_only
 def test_a_child_that_is_terminated_ends_and_the_run_goes_on():
     def use_a_child():
@@ -213,6 +217,7 @@ def test_a_child_that_is_terminated_ends_and_the_run_goes_on():
     assert code == 0, output
 
 
+@pytest.mark.processes
 @posix_only
 def test_the_users_own_handlers_and_event_loop_keep_their_signals():
     def program():
@@ -240,6 +245,7 @@ def dead_end(ends, *streams):
     os.close(ends[0])
 
 
+@pytest.mark.processes
 @posix_only
 def test_under_nohup_a_closed_terminal_changes_nothing():
     def prepare():
@@ -251,6 +257,7 @@ def test_under_nohup_a_closed_terminal_changes_nothing():
     assert RunFolder("run").read_summary()["steps"] == 300
 
 
+@pytest.mark.processes
 @posix_only
 def test_a_pipe_that_closes():
     def prepare():
@@ -262,6 +269,7 @@ def test_a_pipe_that_closes():
     ends_unbroken(JOB)
 
 
+@pytest.mark.processes
 @posix_only
 def test_sigterm_in_the_final_save_of_a_sweeps_job_lets_it_finish_and_stops_the_sweep():
     def slow_save():
@@ -274,6 +282,7 @@ def test_sigterm_in_the_final_save_of_a_sweeps_job_lets_it_finish_and_stops_the_
     assert RunFolder("run/000-seed=0").read_summary()["steps"] == 300
 
 
+@pytest.mark.processes
 @posix_only
 @pytest.mark.parametrize("where", ["step", "reset +env_kwargs.at=7"])
 def test_sigterm_while_the_environment_hangs(where):
@@ -287,6 +296,7 @@ def test_sigterm_while_the_environment_hangs(where):
     ends_unbroken(job)
 
 
+@pytest.mark.processes
 @posix_only
 def test_sigterm_while_it_hangs_in_native_code():
     process = command_line(f"{JOB} +env_kwargs.fault=deadlock")
@@ -312,6 +322,7 @@ def test_on_a_full_disk_the_older_checkpoint_gives_way(cli, monkeypatch):
     assert [path.stem[-3:] for path in RunFolder("run").checkpoints()] == ["200", "300"]
 
 
+@pytest.mark.processes
 @posix_only
 def test_the_main_path_needs_nothing_that_windows_lacks():
     def like_windows():

@@ -71,6 +71,7 @@ def test_a_run_finishes_whatever_becomes_of_wandb(broken, monkeypatch, capsys):
     assert capsys.readouterr().err.count("training goes on") == 1
 
 
+@pytest.mark.processes
 def test_wandb_offline_gets_the_settings_and_the_curves(monkeypatch, tmp_path, request):
     for name in "CACHE_DIR", "CONFIG_DIR", "DATA_DIR":
         monkeypatch.setenv(f"WANDB_{name}", str(tmp_path))
