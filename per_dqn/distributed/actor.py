@@ -15,7 +15,7 @@ from per_dqn.experiment import build
 from per_dqn.replay.batch import FIELDS, Batch
 from per_dqn.training.collector import Collector, FinishedEpisode
 from per_dqn.training.console import Console
-from per_dqn.training.recorder import number_in, success_of
+from per_dqn.training.success import number_in, success_of
 
 
 def epsilon_of(index: int, actors: int) -> float:
@@ -82,7 +82,7 @@ class Outbox:
         batch = Batch._make([*usual, np.ones(count, np.float32), np.arange(count)])
         message["error"] = self._learner.errors(batch.with_extras(columns))
         message["episode_length"] = 0
-        for i, (_, score, length, info) in enumerate(finished[:count]):
+        for i, (_, score, length, info, _) in enumerate(finished[:count]):
             message["episode_return"][i], message["episode_length"][i] = score, length
             message["episode_terminated"][i] = length in lengths
             numbers = [number_in(info, key) for key in self._info_keys]

@@ -14,7 +14,7 @@ from per_dqn.envs.observations import VectorObservations
 from per_dqn.envs.task import Task
 from per_dqn.experiment.parts import build_fields
 from per_dqn.replay.batch import FIELDS
-from per_dqn.training.recorder import SUCCESS
+from per_dqn.training.success import SUCCESS
 
 LEARNER = 0
 STOP = -1  # In place of the number of updates, in a reply.

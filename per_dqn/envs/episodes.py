@@ -52,13 +52,29 @@ class Episodes:
         self._action_space: gym.Space | None = None
         self.mask: Any = None
         self.episode = self.run_step = 0  # The collector counts these.
-        self.never_ends: bool | None = None  # Evaluation finds that out.
+        # Evaluation finds these out. It stalls if some move changes nothing, for ever.
+        self.never_ends: bool | None = None
+        self.stalls: bool | None = None
         self.reset()
 
     @property
     def info(self) -> dict[str, Any]:
         """A copy, since the environment may refill its own."""
         return interface.snapshot(self._info)
+
+    @property
+    def actions(self) -> list[Any] | None:
+        """This episode's, unless it is too long to be replayed."""
+        return self._actions if self.length <= _LONGEST_REPLAY else None
+
+    @property
+    def trace(self) -> int:
+        """Equal for episodes with the same observations and rewards."""
+        return hash((*self._checksums, self.score))
+
+    def repeats(self, steps: int) -> bool:
+        """Whether so many of the last steps have all given the same observation and reward."""
+        return steps < self.length <= _LONGEST_REPLAY and len(set(self._checksums[-steps:])) == 1
 
     def reset(self, seed: int | None = None) -> None:
         self.seed = int(self._rng.integers(2**31)) if seed is None else seed

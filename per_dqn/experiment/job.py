@@ -15,6 +15,7 @@ from per_dqn.run.packing import check_storable
 from per_dqn.training import native
 from per_dqn.training.checkpointer import Checkpointer
 from per_dqn.training.console import Console
+from per_dqn.training.evidence import Evidence
 from per_dqn.training.monitor import Monitor
 from per_dqn.training.recorder import Recorder
 from per_dqn.training.selection import Selection
@@ -76,10 +77,17 @@ def _train(
 ) -> dict[str, Any]:
     settings, trainer, evaluator = built.settings, built.trainer, built.evaluator
     digests = sources.digests(settings)  # Now, as the files may be edited while it trains.
-    metrics, selection = Metrics(folder), Selection(trainer, evaluator)
-    recorder = Recorder(trainer, metrics, console, built.callbacks)
+    metrics, evidence = Metrics(folder), Evidence(evaluator)
+    selection = Selection(trainer, evaluator, evidence)
+    recorder = Recorder(trainer, evidence, metrics, console, built.callbacks)
     checkpointer = Checkpointer(
-        folder, trainer, console.warn, recorder=recorder, curves=metrics, selection=selection
+        folder,
+        trainer,
+        console.warn,
+        recorder=recorder,
+        evidence=evidence,
+        curves=metrics,
+        selection=selection,
     )
     monitor = Monitor(trainer, evaluator, recorder, selection, checkpointer, console, command)
     if request.resumes:

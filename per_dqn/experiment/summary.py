@@ -8,14 +8,17 @@ from typing import Any
 from per_dqn import __version__
 from per_dqn.analysis.result import Result
 from per_dqn.experiment.build import Run
+from per_dqn.judge import Finding, number
 from per_dqn.run.archive import FORMAT, DamagedError
 from per_dqn.run.folder import RunFolder, shell_word
 from per_dqn.training.advice import advice
 from per_dqn.training.console import Console
-from per_dqn.training.recorder import Recorder, in_words
+from per_dqn.training.evidence import finding_of, in_words
+from per_dqn.training.recorder import Recorder
 from per_dqn.training.selection import Selection
 
 _PACKAGES = "torch", "gymnasium", "numpy", "numba", "hydra-core", "tensorboard"
+_OF_A_SCORE = {"mean": "return"} | {key: key for key in (*Finding._fields[1:], "cut")}
 _POINTS_FOR_ADVICE = 20_000  # Of each curve.
 
 
@@ -36,7 +39,8 @@ def of(
     if not stopped_by:
         with contextlib.suppress(DamagedError):  # The user has been warned of that.
             curves = folder.read_curves(metrics_crc, _POINTS_FOR_ADVICE)
-            advised = advice(settings, curves, threshold)
+            earlier = best["mean"] if selection.winner["step"] < trainer.step else None
+            advised = advice(settings, curves, threshold, earlier)
     versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
     return {
         "format": FORMAT,
@@ -53,12 +57,9 @@ def of(
         "actors": trainer.collector.actors,
         "seconds": recorder.seconds,
         "steps_per_second": trainer.step / recorder.seconds,
-        "final_return": final["mean"],
-        "final_interval": final["interval"],
-        "final_cut": final["cut"],
-        "best_return": best["mean"],
-        "best_interval": best["interval"],
-        "best_cut": best["cut"],
+        **{f"final_{name}": final.get(key) for key, name in _OF_A_SCORE.items()},
+        **{f"best_{name}": best.get(key) for key, name in _OF_A_SCORE.items()},
+        "seen": recorder.evidence.seen._asdict(),
         "best_step": selection.winner["step"],
         "training_env_return": recorder.training_env_return,
         "success_rate": final["success_rate"],
@@ -73,12 +74,18 @@ def of(
 
 
 def announce(folder: RunFolder, summary: dict[str, Any], console: Console) -> Result:
-    final, best = (
-        in_words(*(summary[f"{which}_{key}"] for key in ("return", "interval", "cut")))
+    scores = [
+        {key: summary[f"{which}_{name}"] for key, name in _OF_A_SCORE.items()}
         for which in ("final", "best")
+    ]
+    (final, best), shipped = map(in_words, scores), finding_of(scores[1])
+    narrowing = (
+        f"; about {shipped.needed:,} episodes would fix the mean to a tenth"
+        if shipped.needed
+        else ""
     )
     if summary["training_env_return"] is not None:
-        final += f" held out, and {summary['training_env_return']:.2f} where it trained,"
+        final += f" held out, and {number(summary['training_env_return'])} where it trained,"
     if summary["success_rate"] is not None:
         final = f"{final.rstrip(',')}, success rate {summary['success_rate']:.0%},"
     stop, earlier = summary["stopped_by"], summary["best_step"] < summary["steps"]
@@ -87,6 +94,8 @@ def announce(folder: RunFolder, summary: dict[str, Any], console: Console) -> Re
         f"Final return {final} after {summary['steps']:,} steps in {summary['seconds']:.1f} s, "
         f"{summary['steps_per_second']:,.0f} steps/s",
         earlier and f"load_policy gives the better policy of step {summary['best_step']:,}: {best}",
+        stop and not earlier and f"On fresh episodes it returns {best}",
+        shipped.caveat and f"{shipped.caveat}{narrowing}.",
         f"Run folder: {folder.path}",
         f"View it:    tensorboard --logdir {shell_word(folder.path)}",
         summary["advice"],

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from per_dqn import judge
 from per_dqn.config.application import Location, hydra_compose, resolving
 from per_dqn.config.overrides import (
     absolute,
@@ -69,7 +70,7 @@ def _grid(
     launch.run_jobs(jobs, for_hydra, root, location)
     summaries = {name: RunFolder(root / name).read_summary() for name in accepted}
     for name, summary in summaries.items():
-        outcome = f"final return {summary['final_return']:.2f}" if summary else "failed"
+        outcome = f"final return {judge.number(summary['final_return'])}" if summary else "failed"
         print(f"{name}: {outcome}")
     print(f"View them: tensorboard --logdir {shell_word(root)}")
     if failed := len(combinations) - sum(map(bool, summaries.values())):
@@ -94,7 +95,7 @@ def _search(
     launch.multirun(location, shown, trial, trial.root, [first.settings])
     if scores := {path.name: _score(path) for path in sorted(trial.root.glob("[0-9]*"))}:
         best = max(scores, key=scores.__getitem__)
-        print(f"Best: {best}, with a mean evaluation return of {scores[best]:.2f}")
+        print(f"Best: {best}, with a mean evaluation return of {judge.number(scores[best])}")
     print(f"View them: tensorboard --logdir {shell_word(trial.root)}")
 
 
@@ -125,7 +126,7 @@ class _Trial(launch.Task):
         job.check_folder()
         if not job.finished:
             job.run(self.parallel, quiet=True)
-        print(f"trial {number}: {_score(path):.2f} with {' '.join(short)}", flush=True)
+        print(f"trial {number}: {judge.number(_score(path))} with {' '.join(short)}", flush=True)
         return _score(path)
 
 

@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.spaces import flatdim
 
 from per_dqn.agents.exploration import Act, Masks
 from per_dqn.envs.actions import Actions
 from per_dqn.envs.episodes import Episodes
 from per_dqn.envs.masks import MASK
+from per_dqn.envs.spaces import row_of
 from per_dqn.errors import SettingsError
 
-_GRID_POINTS, _MOST_POINTS = 32, 256  # Constant actions to try in a Box: as a rule, and at most.
+_GRID_POINTS = 32  # Constant actions to try, however few the episodes.
 
 TotalReturn = Callable[[Act, int], float]  # Over the first so many of some fixed episodes.
 
@@ -41,13 +43,16 @@ def constant(action: Any) -> Act:
     return act
 
 
-def best_constant(
-    actions: Actions, total_return: TotalReturn, episodes: int, rng: np.random.Generator
-) -> Any:
+def constants(actions: Actions, episodes: int, rng: np.random.Generator) -> list[Any]:
+    """The actions to try: all, or else as many as a round of `episodes` can play, spread evenly."""
+    most = max(episodes, _GRID_POINTS)
+    if actions.kind != "discrete":
+        return _grid(actions.size, most, rng)
+    return np.linspace(0, actions.size - 1, min(most, actions.size)).round().astype(int).tolist()
+
+
+def best_constant(candidates: list[Any], total_return: TotalReturn, episodes: int) -> Any:
     """By successive halving. A round plays about `episodes`, and at least one for each action."""
-    candidates = (
-        list(range(actions.size)) if actions.kind == "discrete" else _grid(actions.size, rng)
-    )
     while len(candidates) > 1:
         count = math.ceil(episodes / len(candidates))
         candidates.sort(key=lambda action: -total_return(constant(action), count))
@@ -55,15 +60,20 @@ def best_constant(
     return candidates[0]
 
 
-def users_rule(rule: Any, env: Episodes) -> Act:
+def users_rule(rule: Any, env: Episodes, is_stack: bool) -> Act:
     """`rule` is a function of the observation, or an object with `act` and perhaps `reset`.
 
-    It also gets those of `mask`, `info` and `reward` that it names.
+    It also gets those of `mask`, `info` and `reward` that it names. Of a stack of frames it gets the
+    newest, unless it is a policy that was trained on stacks.
     """
     function = getattr(rule, "act", rule)
     if not callable(function) or inspect.isclass(rule):
         raise SettingsError(f"rule must be a function of the observation, got {rule!r}")
     wanted = _keywords(function)
+    own_space = getattr(getattr(function, "__self__", None), "observation_space", None)
+    unstacks = is_stack and (
+        own_space is None or flatdim(own_space) != flatdim(env.env.observation_space)
+    )
     score = 0.0
 
     def act(observations: Sequence[np.ndarray], masks: Masks = None) -> list[Any]:
@@ -72,7 +82,8 @@ def users_rule(rule: Any, env: Episodes) -> Act:
             rule.reset()
         reward, score = env.score - score if env.length else None, env.score
         offered = {"mask": env.info.get(MASK), "info": env.info, "reward": reward}
-        chosen = function(env.raw, **{name: offered[name] for name in wanted & offered.keys()})
+        obs = row_of(env.raw, -1) if unstacks else env.raw
+        chosen = function(obs, **{name: offered[name] for name in wanted & offered.keys()})
         try:
             action = env.task.actions.encode(chosen)
         except (TypeError, ValueError) as error:
@@ -98,11 +109,11 @@ def _keywords(function: Any) -> set[str]:
         return set()
 
 
-def _grid(size: int, rng: np.random.Generator) -> list[Any]:
+def _grid(size: int, most: int, rng: np.random.Generator) -> list[Any]:
     """Points in [-1, 1], with the centre among them."""
     per_axis = max(int(_GRID_POINTS ** (1 / size)) | 1, 3)
-    if per_axis**size > _MOST_POINTS:
-        points = [np.zeros(size), *rng.uniform(-1, 1, (_MOST_POINTS - 1, size))]
+    if per_axis**size > most + 1:
+        points = [np.zeros(size), *rng.uniform(-1, 1, (most - 1, size))]
     else:
         points = list(np.array(list(itertools.product(np.linspace(-1, 1, per_axis), repeat=size))))
     return [point.astype(np.float32) for point in points]

@@ -1,38 +1,56 @@
 """What `per_dqn.evaluate` gives."""
 
-import statistics
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from per_dqn.training.intervals import mean_interval
+from per_dqn.judge import EXACT, Episode, Finding, Seen, judge
+from per_dqn.training.evaluation import cut_note
+from per_dqn.training.success import success_of, success_rate
 
 
 @dataclass(frozen=True, repr=False)
 class Score:
-    """One number for each episode: a return, or the difference between two."""
+    """One number for each episode: a return, or its lead over the one that it was played `against`.
 
-    values: list[float]
-    success_rate: float | None = None
-    note: str = ""  # Says so if episodes were cut short.
+    `seen` is what the run has met, and `own` says whether the environment is the one it trained on.
+    """
+
+    played: Sequence[Episode]
+    against: Sequence[Episode] | None = None
+    seen: Seen = Seen()  # noqa: RUF009 (It can't change.)
+    own: bool = True
+
+    @property
+    def values(self) -> list[float]:
+        others = self.against or [Episode(0.0)] * len(self.played)
+        return [ours.score - theirs.score for ours, theirs in zip(self.played, others, strict=True)]
 
     @property
     def mean(self) -> float:
-        return statistics.fmean(self.values)
+        return self.finding.mean
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """Student's 95% interval for the mean. One episode gives none."""
-        return mean_interval(self.values)
+        """For the mean, at 95%. An exact one has no width, and a single sample gives none."""
+        return (self.mean, self.mean) if self.finding.basis == EXACT else self.finding.interval
+
+    @property
+    def success_rate(self) -> float | None:
+        return None if self.against else success_rate([success_of(x.info) for x in self.played])
+
+    @functools.cached_property
+    def finding(self) -> Finding:
+        return judge(self.played, self.against, self.seen, self.own)
 
     def __repr__(self) -> str:
-        return f"{self.mean:.2f} {self.details}"
+        return f"{self.finding.number(self.mean)} {self.details}"
 
     @property
     def details(self) -> str:
-        interval = self.interval
-        spread = "95% interval {:.2f} to {:.2f}".format(*interval) if interval else "no interval"
         success = "" if self.success_rate is None else f"; success rate {self.success_rate:.0%}"
-        return f"({spread}){success} {self.note}".strip()
+        return f"{self.finding.spread}{success} {'' if self.against else cut_note(self.played)}".strip()
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,30 +64,33 @@ class Evaluation:
     constant_action: object = None
     dataset: Path | None = None
 
-    @property
+    @functools.cached_property
     def differences(self) -> dict[str, Score]:
         """The policy's return less each baseline's, episode by episode."""
-        ours = self.policy.values
+        ours = self.policy
         return {
-            name: Score([own - other for own, other in zip(ours, theirs.values, strict=True)])
+            name: Score(ours.played, theirs.played, ours.seen, ours.own)
             for name, theirs in self.baselines.items()
         }
 
     def __repr__(self) -> str:
-        count = len(self.policy.values)
+        count, found = len(self.policy.played), self.policy.finding
         episodes = f"{count} episode{'' if count == 1 else 's'}"
-        lead = f"{self.env}, {self.which} policy: mean return {self.policy.mean:.2f}"
+        lead = f"{self.env}, {self.which} policy: mean return {found.number(found.mean)}"
         lines = [f"{lead} over {episodes} {self.policy.details}"]
+        lines += [f"  {found.caveat}."] * bool(found.caveat)
         always = f"Always {self.constant_action}"
         labels = {"random": "Random play", "constant": always, "rule": "Your rule"}
         for name, difference in self.differences.items():
             lines.append(f"{labels[name]}: {self.baselines[name]}")
-            lines.append(f"  the policy less that: {difference}, so {_verdict(difference)}")
+            lines.append(f"  the policy less that: {difference}, so {_verdict(difference.finding)}")
         return "\n".join(lines)
 
 
-def _verdict(difference: Score) -> str:
-    low, high = difference.interval or (0, 0)
-    if low > 0 or high < 0:
-        return f"the policy is {'better' if low > 0 else 'worse'}"
-    return "these episodes can't tell them apart"
+def _verdict(lead: Finding) -> str:
+    if lead.sign:
+        return f"the policy is {'better' if lead.sign > 0 else 'worse'}"
+    if lead.basis == EXACT:
+        return "they are equally good"
+    more = f"; about {lead.needed:,} would, if the lead is real" if lead.needed else ""
+    return f"these episodes can't tell them apart{more}" + f". {lead.caveat}" * bool(lead.caveat)

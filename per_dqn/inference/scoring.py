@@ -22,11 +22,13 @@ from per_dqn.inference import baselines as simple
 from per_dqn.inference.policy import load_policy
 from per_dqn.inference.results import Evaluation, Score
 from per_dqn.inference.video import Video
+from per_dqn.judge import Seen
+from per_dqn.run import table
 from per_dqn.run.archive import writing
 from per_dqn.run.folder import RunFolder
 from per_dqn.run.trust import EVALUATION, trusted
 from per_dqn.training import evaluation
-from per_dqn.training.recorder import success_of, success_rate
+from per_dqn.training.console import Console
 
 _CHOOSING, _DRAWING = 1, 2  # Keys of the streams that the baselines use.
 _MOST_EPISODES = 1_000_000
@@ -59,13 +61,15 @@ def evaluate(
     dataset = None if record is None else unused_folder(os.fspath(record))
     with restored(), trusted(run_dir, trust, EVALUATION), contextlib.ExitStack() as stack:
         policy = load_policy(run_dir, which, trust=trust)
-        settings = RunFolder(run_dir).read_settings()
-        factory, label = _factory(settings, env, env_kwargs or {}, wrappers)
+        settings = (folder := RunFolder(run_dir)).read_settings()
+        factory, label, own = _factory(settings, env, env_kwargs or {}, wrappers)
         film = None if video is None else Video(video, factory, run_dir, force)
         instance = stack.enter_context(factory.make_unstacked(render=bool(film)))
         recording = dataset and Recording(instance, str(record), dataset)
-        player = _Player(factory.stacked(recording or instance), policy.task, settings, episodes)
-        by_rule = None if rule is None else simple.users_rule(rule, player.env)
+        stacked, judged = factory.stacked(recording or instance), (_seen(folder), own)
+        player = _Player(stacked, policy.task, settings, episodes, *judged)
+        is_stack = settings.preprocess.frame_stack > 1
+        by_rule = None if rule is None else simple.users_rule(rule, player.env, is_stack)
         with film.filming(instance) if film else contextlib.nullcontext(_unwatched) as watch:
             score = player.score(policy.player(player.env), watch)
         if recording:
@@ -84,15 +88,22 @@ def _unwatched(episode: int) -> None:
 class _Player:
     """Plays any policy on the same episodes."""
 
-    def __init__(self, env: gym.Env, task: Task, settings: Settings, episodes: int) -> None:
+    def __init__(
+        self, env: gym.Env, task: Task, settings: Settings, episodes: int, seen: Seen, own: bool
+    ) -> None:
+        self._seen, self._own, self._console = seen, own, Console()
+        self._progress = self._console.episodes("Evaluating")
         self.env = Episodes(env, task, 0, warn=warnings.warn, say=warnings.warn)
         self._settings, self._limit = settings, settings.eval.max_steps
         self._seeds = Stream.LATER_EVALUATION.integers(settings, int(episodes))
 
     def score(self, act: Act, watch: evaluation.Watch = _unwatched) -> Score:
-        played = evaluation.evaluate(self.env, act, self._seeds, self._limit, watch)
-        rate = success_rate([success_of(episode.info) for episode in played])
-        return Score([episode.score for episode in played], rate, evaluation.cut_note(played))
+        def both(episode: int) -> None:
+            watch(episode)
+            self._progress(episode)
+
+        played = evaluation.evaluate(self.env, act, self._seeds, self._limit, both)
+        return Score(played, None, self._seen, self._own)
 
     def baselines(self) -> tuple[dict[str, Score], Any]:
         """Their scores, and the constant action, which is chosen on episodes of its own."""
@@ -101,23 +112,30 @@ class _Player:
 
         def total(act: Act, count: int) -> float:
             seeds = stream.integers(self._settings, count, _CHOOSING)
-            played = evaluation.evaluate(self.env, act, seeds, self._limit)
+            played = evaluation.evaluate(self.env, act, seeds, self._limit, self._progress)
             return sum(episode.score for episode in played)
 
-        best = simple.best_constant(actions, total, 2 * len(self._seeds), rng)
+        candidates = simple.constants(actions, 2 * len(self._seeds), rng)
+        if actions.kind == "discrete" and len(candidates) < actions.size:
+            tried = f"{len(candidates):,} of the {actions.size:,} constant actions"
+            self._console.say(f"Trying {tried}; more episodes would try more.", aside=True)
+        best = simple.best_constant(candidates, total, 2 * len(self._seeds))
         acts = {"random": simple.random_play(actions, rng), "constant": simple.constant(best)}
         return {name: self.score(act) for name, act in acts.items()}, actions.decode(best)
 
 
 def _factory(
     settings: Settings, env: Any, kwargs: Mapping[str, Any], wrappers: Sequence[Any] | None
-) -> tuple[EnvFactory, str]:
-    """Also its name. What the caller replaces is not looked up, since a lambda can't be."""
+) -> tuple[EnvFactory, str, bool]:
+    """Also its name, and whether it is the training one.
+
+    What the caller replaces is not looked up, since a lambda can't be.
+    """
     if not (env is None or isinstance(env, str) or callable(env)):
         raise SettingsError(f"env must be an id, a class or a function, got {env!r}")
     changes: dict[str, Any] = {} if wrappers is None else {"wrappers": []}
     maker, replaced = settings.env_factory, env or settings.eval.env or settings.eval.env_factory
-    if callable(env) and literals.named(env) == maker:
+    if is_same := callable(env) and literals.named(env) == maker:
         changes["env_factory"] = literals.named(env)
     elif replaced and maker and maker.startswith("<"):
         changes["env_factory"] = literals.named(gym.Env)  # It is never made.
@@ -125,7 +143,13 @@ def _factory(
     held_out = None if env else own.held_out()
     factory = held_out or own.elsewhere(env)
     factory = factory.elsewhere(None, _merged(factory.settings.env_kwargs, kwargs), wrappers)
-    return factory, factory.settings.env + (" (held out)" if held_out else "")
+    is_own = (is_same or env in (None, settings.env)) and not (held_out or kwargs or wrappers)
+    return factory, factory.settings.env + (" (held out)" if held_out else ""), is_own
+
+
+def _seen(folder: RunFolder) -> Seen:
+    stored = (folder.read_summary() or {}).get("seen")
+    return Seen(**stored) if stored else table.seen_in(folder.metrics_file)
 
 
 def _merged(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

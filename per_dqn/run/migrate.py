@@ -13,6 +13,7 @@ import numpy as np
 from per_dqn.run.archive import FORMAT, DamagedError, read_entries
 from per_dqn.run.migrate_settings import migrated_settings
 from per_dqn.run.migrate_task import stored_task
+from per_dqn.run.table import seen_in
 
 State = dict[str, Any]
 
@@ -21,20 +22,29 @@ _NEW_IN_SUMMARY = (
     *("success_rate", "stopped_by", "reward_threshold", "limit_changed_at", "metrics_crc"),
     *("advice", "final_interval", "best_interval", "final_cut", "best_cut", "training_env_return"),
 )
+_NEW_IN_4 = (
+    *("fallback", "seen", "final_basis", "final_allows_for", "final_needed"),
+    *("best_basis", "best_allows_for", "best_needed"),
+)
 
 
 def migrate(stored: State, found: int, folder: Path) -> State:
     """A checkpoint, a policy, `{"settings": ...}` or `{"summary": ...}` of format `found`."""
     if found < 3:
         stored = _to_format_3(stored, folder)
-    return _to_format_4(stored) if found < 4 else stored
+    return _to_format_4(stored, folder) if found < 4 else stored
 
 
-def _to_format_4(stored: State) -> State:
+def _to_format_4(stored: State, folder: Path) -> State:
     if "summary" in stored:
-        return {"summary": {"path": "plain", "fallback": None} | stored["summary"]}
+        return {"summary": dict.fromkeys(_NEW_IN_4) | {"path": "plain"} | stored["summary"]}
     if "trainer" not in stored:
         return stored
+    stored["evidence"] = {
+        "seen": list(seen_in(folder / "metrics.csv")),
+        "extremes": {},
+        "outcomes": None,
+    }
     learner = stored["trainer"]["learner"]
     learner |= {"fallback": None, "requires_grad": {}, "training": {}}
     for adam in learner["optimizers"].values():

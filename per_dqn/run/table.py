@@ -1,5 +1,6 @@
 """`metrics.csv`, read a line at a time, since a run may have millions of episodes."""
 
+import contextlib
 import csv
 import functools
 import io
@@ -7,6 +8,8 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+
+from per_dqn.judge import Seen
 
 Curves = dict[str, list[tuple[int, float, float]]]  # Each tag's points: (step, seconds, value).
 
@@ -34,6 +37,15 @@ def points(path: Path) -> Iterator[tuple[int, float, str, float]]:
     next(reader, None)
     for step, seconds, tag, value in reader:
         yield int(step), float(seconds), tag, float(value)
+
+
+def seen_in(path: Path) -> Seen:
+    """The training episodes' returns, as far as the table can be read."""
+    seen = Seen()
+    with contextlib.suppress(OSError, ValueError, csv.Error):
+        for _, _, tag, value in points(path):
+            seen = seen.including([value]) if tag == "train/episode_return" else seen
+    return seen
 
 
 def last_step(path: Path) -> int:

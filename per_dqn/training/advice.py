@@ -7,16 +7,21 @@ import numpy as np
 
 from per_dqn.config import Settings, validate
 from per_dqn.errors import SettingsError
+from per_dqn.judge import clearly_above, number
 
 Curves = Mapping[str, Sequence[tuple[int, float, float]]]  # Points are (step, seconds, value).
 
 _FEWEST_EPISODES = 5  # In each stretch of the run that is compared with another.
-_CLEARLY = 3.0  # Standard errors.
 _NOT_LEARNED = "This run has not learned"
 
 
-def advice(settings: Settings, curves: Curves, threshold: float | None = None) -> str | None:
-    """`threshold` is the return at which the environment counts as solved, if it names one."""
+def advice(
+    settings: Settings, curves: Curves, threshold: float | None = None, earlier: float | None = None
+) -> str | None:
+    """`threshold` is the return at which the environment counts as solved, if it names one.
+
+    `earlier` is the return of an earlier policy that has been shown to beat the last.
+    """
     _, evaluations = _curve(curves, "eval/return")
     ends, returns = _curve(curves, "train/episode_return")
     _, lengths = _curve(curves, "train/episode_length")
@@ -32,41 +37,49 @@ def advice(settings: Settings, curves: Curves, threshold: float | None = None) -
         return f"{same}. If there is a reward that it has not found, {_exploring(settings)}."
     if abs(values[-1]) > 10 * _largest_value(settings, returns, lengths) > 0:
         return f"{_NOT_LEARNED}: its values diverged, to {values[-1]:.3g}. {_slower(settings)}."
-    return _on_progress(settings, ends, returns, evaluations, threshold) if enough else None
+    if not enough:
+        return None
+    return _on_progress(settings, ends, returns, lengths, evaluations[-1], threshold, earlier)
 
 
 def _on_progress(
     settings: Settings,
     ends: np.ndarray,
     returns: np.ndarray,
-    evaluations: np.ndarray,
+    lengths: np.ndarray,
+    final: float,
     threshold: float | None,
+    earlier: float | None,
 ) -> str | None:
-    early = returns[: max(np.count_nonzero(ends <= ends[-1] / 50), _FEWEST_EPISODES)]
-    middle, before, late = (_fifth(returns, ends, share * ends[-1]) for share in (0.6, 0.8, 1.0))
-    start, final, best = early.mean(), evaluations[-1], evaluations.max()
-    luck = np.hypot(_error(early), late.std() / settings.eval.episodes**0.5)
-    gain = late.mean() - start
+    first = slice(max(np.count_nonzero(ends <= ends[-1] / 50), _FEWEST_EPISODES))
+    *fifths, last = (_fifth(ends, share * ends[-1]) for share in (0.6, 0.8, 1.0))
+    early, middle, before, late = (returns[stretch] for stretch in (first, *fifths, last))
+    start, gain = early.mean(), late.mean() - early.mean()
     extend = f"resume it with steps={3 * settings.steps}"
 
-    if best - final > max((best - start) / 2, 2 * _CLEARLY * luck):
-        fell = f"its return fell from {best:.4g} to {final:.4g}"
+    if earlier is not None and earlier - final > (earlier - start) / 2:
+        fell = f"its return fell from {earlier:.4g} to {final:.4g}"
         return f"This run has lost what it learned: {fell}. {_slower(settings)}."
     climbs = [(before, gain / 5), (middle, gain / 4)]
-    if any(_above(late, past) and late.mean() - past.mean() > least for past, least in climbs):
+    if any(
+        clearly_above(late, past) and late.mean() - past.mean() > least for past, least in climbs
+    ):
         return f"This run was still improving at its end; {extend}."
-    improved = _above(late, early) or final > start + _CLEARLY * luck
-    if not (improved or settings.init_from or settings.demos):
-        change = f"from {start:.4g} at the start to {late.mean():.4g} in training"
-        change += f", and {final:.4g} in the last evaluation"
-        verdict = f"This run's returns went {change}, which luck could explain"
-        if max(gain, final - start) <= 0:
-            verdict = f"{_NOT_LEARNED}: its returns went {change}"
-        return f"{verdict}. To give it longer, {extend}.{_remembering(settings)}"
+    # Where every way to the goal pays the same, only the episodes' lengths show the learning.
+    moved = clearly_above(lengths[first], lengths[last]) or clearly_above(
+        lengths[last], lengths[first]
+    )
+    no_better = max(gain, final - start) <= 0 and final < returns.max() and not moved
+    if no_better and not (settings.init_from or settings.demos):
+        change = f"from {number(start)} at the start to {number(late.mean())} in training"
+        change += f", and {number(final)} in the last evaluation"
+        advised = f"To give it longer, {extend}.{_remembering(settings)}"
+        return f"{_NOT_LEARNED}: its returns went {change}. {advised}"
     if threshold is not None:
-        below = f"This run ended at {final:.4g}, below the {threshold:g} that solves its task"
-        return f"{below}, and had stopped improving clearly; {extend}.{_remembering(settings)}"
-    if improved and not _above(late, middle) and _CLEARLY * _error(late) < gain / 4:
+        below = f"This run's last evaluation gave {final:.4g}, below the {threshold:g} that solves its task"
+        return f"{below}; {extend}.{_remembering(settings)}"
+    is_precise = 12 * late.std(ddof=1) < gain * len(late) ** 0.5  # A quarter more would have shown.
+    if clearly_above(late, early) and is_precise and not clearly_above(late, middle):
         return (
             "This run's training returns have reached a plateau. To see whether it is a good one, "
             "compare the policy with your own rule: scripts/evaluate.py has --rule and --baselines."
@@ -79,19 +92,11 @@ def _curve(curves: Curves, tag: str) -> tuple[np.ndarray, np.ndarray]:
     return steps, values
 
 
-def _fifth(returns: np.ndarray, ends: np.ndarray, until: float) -> np.ndarray:
-    """The returns of the fifth of the run that ends at `until`, or of a few more episodes."""
+def _fifth(ends: np.ndarray, until: float) -> slice:
+    """The episodes of the fifth of the run that ends at `until`, or a few more."""
     first, last = np.searchsorted(ends, [until - ends[-1] / 5, until], side="right")
     last = max(last, _FEWEST_EPISODES)
-    return returns[min(first, last - _FEWEST_EPISODES) : last]
-
-
-def _error(returns: np.ndarray) -> float:
-    return returns.std(ddof=1) / len(returns) ** 0.5
-
-
-def _above(later: np.ndarray, earlier: np.ndarray) -> bool:
-    return later.mean() - earlier.mean() > _CLEARLY * np.hypot(_error(later), _error(earlier))
+    return slice(min(first, last - _FEWEST_EPISODES), last)
 
 
 def _largest_value(settings: Settings, returns: np.ndarray, lengths: np.ndarray) -> float:

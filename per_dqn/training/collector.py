@@ -16,6 +16,7 @@ class FinishedEpisode(NamedTuple):
     score: float
     length: int
     info: dict[str, Any]  # That of its last step.
+    actions: Sequence[Any] | None = None
 
 
 class Source(Protocol):
@@ -157,7 +158,7 @@ class Collector:
 
     def _end_episode(self, index: int, step: int, terminal: bool) -> None:
         env = self.envs[index]
-        self.finished.append(FinishedEpisode(step, env.score, env.length, env.info))
+        self.finished.append(FinishedEpisode(step, env.score, env.length, env.info, env.actions))
         self.lengths.add(env.length if terminal else 0)
         self.explorer.episode_ended(index)
         self._number_episode(env)

@@ -1,11 +1,15 @@
 """What the terminal shows."""
 
 import sys
+import time
+from collections.abc import Callable
 from typing import TextIO
 
 from tqdm import tqdm
 
 from per_dqn.secrets import scrub
+
+_QUIET_SECONDS = 5.0  # Between two lines on an evaluation's progress.
 
 
 class Console:
@@ -35,6 +39,20 @@ class Console:
     def progress(self, done: int, note: str) -> None:
         self._bar.set_postfix_str(note, refresh=False)
         self._bar.update(done - self._bar.n)
+
+    def episodes(self, label: str) -> Callable[[int], None]:
+        """To call at each state, with its episode's number. Now and then it says how far that is."""
+        steps = episodes = 0
+        latest, due = -1, time.monotonic() + _QUIET_SECONDS
+
+        def watch(episode: int) -> None:
+            nonlocal steps, episodes, latest, due
+            steps, episodes, latest = steps + 1, episodes + (episode != latest), episode
+            if time.monotonic() >= due:
+                self.say(f"{label}: episode {episodes:,}, {steps:,} steps so far", aside=True)
+                due = time.monotonic() + _QUIET_SECONDS
+
+        return watch
 
     def stop(self) -> None:
         self._bar.close()

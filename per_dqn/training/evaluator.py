@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
+from per_dqn.agents.exploration import Act
 from per_dqn.agents.learner import Learner
 from per_dqn.envs.episodes import Episodes
 from per_dqn.errors import SettingsError
-from per_dqn.training.evaluation import EvaluationEpisode, Watch, evaluate
+from per_dqn.judge import Episode
+from per_dqn.training.evaluation import Watch, evaluate
 
 
 class Evaluator:
@@ -40,31 +43,53 @@ class Evaluator:
         self._check_patience()
         return self.lent is None or self.lent.length == 0
 
+    @property
+    def holds_out(self) -> bool:
+        return self._held_out is not None
+
     def fresh_seeds(self, count: int, *key: int) -> list[int]:
         """Other episodes for each `key`. Without one, those that every evaluation plays."""
         seed = np.random.SeedSequence(self._seed.entropy, spawn_key=(*self._seed.spawn_key, *key))
         return (seed.generate_state(count) >> 1).tolist()
 
-    def play(self, watch: Watch, seeds: Sequence[int] | None = None) -> list[EvaluationEpisode]:
+    def play(self, watch: Watch, seeds: Sequence[int] | None = None) -> list[Episode]:
         seeds = self._seeds if seeds is None else seeds
         if self._held_out is None:
-            return self._play_training_env(watch, seeds)
+            return self.play_where_it_trains(watch, seeds)
         return self._play(self._held_out, watch, seeds)
 
-    def play_training_env(self, watch: Watch) -> list[EvaluationEpisode] | None:
+    def play_training_env(self, watch: Watch) -> list[Episode] | None:
         """To set beside the held-out return. Without one, `play` has done this."""
-        return None if self._held_out is None else self._play_training_env(watch, self._seeds)
+        return None if self._held_out is None else self.play_where_it_trains(watch, self._seeds)
 
-    def _play_training_env(self, watch: Watch, seeds: Sequence[int]) -> list[EvaluationEpisode]:
+    def comes_again(self, score: float, actions: Sequence[Any], watch: Watch) -> bool:
+        """Whether a training episode's actions give the same return under another seed."""
+        env = self._env()
+        if (spec := env.env.unwrapped.spec) and spec.nondeterministic:
+            return False  # It may drive a real system, to which nothing is ever replayed.
+
+        def act(*_: Any) -> list[Any]:
+            action = actions[env.length]
+            return [action if env.allows(action) else env.mask.argmax()]
+
+        (again,) = self.play_where_it_trains(watch, self._seeds[:1], act, len(actions))
+        return again.score == score
+
+    def play_where_it_trains(
+        self, watch: Watch, seeds: Sequence[int], act: Act | None = None, steps: int = 0
+    ) -> list[Episode]:
+        """With `act`, that plays for `steps`, in place of the learner."""
         self._check_patience()  # The last evaluation does not ask whether it is `ready`.
         try:
+            if act:
+                return evaluate(self._env(), act, seeds, steps, watch)
             return self._play(self._env(), watch, seeds)
         finally:
             # Only the last evaluation breaks into an episode, and no step follows that one.
             if self.lent is not None and self.lent.length == 0:
                 self.lent.reset(self.lent.seed)
 
-    def _play(self, env: Episodes, watch: Watch, seeds: Sequence[int]) -> list[EvaluationEpisode]:
+    def _play(self, env: Episodes, watch: Watch, seeds: Sequence[int]) -> list[Episode]:
         with self._learner.without_noise():
             return evaluate(env, self._learner.player(env), seeds, self._max_steps, watch)
 

@@ -83,16 +83,23 @@ class Monitor:
 
     def _evaluate(self, step: int) -> None:
         recorder, began = self._recorder, time.perf_counter()
+        progress = self._console.episodes("Evaluating")
+
+        def watch(episode: int) -> None:
+            self._give_way()
+            progress(episode)
+
         with contextlib.suppress(_Interrupted):
             self._give_way()
             if recorder.evaluation_due and (recorder.is_last(step) or self._evaluator.ready):
                 self._trainer.learner.check_finite()
-                played = self._evaluator.play(self._give_way)
-                on_training_env = self._evaluator.play_training_env(self._give_way)
+                played = self._evaluator.play(watch)
+                on_training_env = self._evaluator.play_training_env(watch)
+                recorder.evidence.note_evaluation(on_training_env or played, watch)
                 self._offer(recorder.evaluation(step, played, on_training_env))
                 self._console.say(f"Step {step:,} of {self._settings.steps:,}: {recorder.news()}")
             if recorder.is_last(step):
-                self._selection.decide(recorder.score, self._give_way)
+                self._selection.decide(recorder.score, watch, recorder.stopped_by is not None)
         self._clock += time.perf_counter() - began
 
     def _offer(self, score: float) -> None:
@@ -107,7 +114,7 @@ class Monitor:
         if selection.offer(score) and selection.leader:
             checkpointer.write_policy("best", selection.leader)
 
-    def _give_way(self, _episode: int = 0) -> None:
+    def _give_way(self) -> None:
         """An evaluation can outlast a scheduler's patience."""
         if self.signals.pending or self._recorder.failure:
             raise _Interrupted

@@ -1,27 +1,24 @@
 """What a run tells of itself: the curves, the terminal and the callbacks."""
 
 import bisect
-import math
 import statistics
 from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from per_dqn.envs.interface import one_number
-from per_dqn.errors import EnvError
+from per_dqn.judge import Episode, number
 from per_dqn.run.metrics import SPEED, Metrics
 from per_dqn.training import diagnostics
 from per_dqn.training.callbacks import Callback
 from per_dqn.training.console import Console
-from per_dqn.training.evaluation import EvaluationEpisode, cut_note
-from per_dqn.training.intervals import mean_interval
+from per_dqn.training.evidence import Evidence, in_words
 from per_dqn.training.loop import Trainer
+from per_dqn.training.success import number_in, success_of, success_rate
 
-SUCCESS = "is_success"
 _HOOKS = "on_scalars", "on_episode", "on_log", "on_evaluation"
 _LOGS_PER_HISTOGRAM = 5
 
-Played = Sequence[EvaluationEpisode]
+Played = Sequence[Episode]
 
 
 class Recorder:
@@ -31,10 +28,15 @@ class Recorder:
     """
 
     def __init__(
-        self, trainer: Trainer, metrics: Metrics, console: Console, callbacks: Sequence[Callback]
+        self,
+        trainer: Trainer,
+        evidence: Evidence,
+        metrics: Metrics,
+        console: Console,
+        callbacks: Sequence[Callback],
     ) -> None:
         self._trainer, self._settings = trainer, trainer.settings
-        self._metrics, self._console = metrics, console
+        self.evidence, self._metrics, self._console = evidence, metrics, console
         self._listeners = {hook: [c for c in callbacks if _overrides(c, hook)] for hook in _HOOKS}
         self._recent_returns: deque[float] = deque(maxlen=20)
         self._successes: deque[float | None] = deque(maxlen=100)
@@ -63,8 +65,10 @@ class Recorder:
             self.step = step
 
     def evaluation(self, step: int, played: Played, on_training_env: Played | None) -> float:
-        self.score, self.evaluation_due = score_of(played), False
-        self.training_env_return = score_of(on_training_env)["mean"] if on_training_env else None
+        self.score, self.evaluation_due = self.evidence.score(played), False
+        self.training_env_return = (
+            statistics.fmean(each.score for each in on_training_env) if on_training_env else None
+        )
         values = {
             "eval/return": self.score["mean"],
             "eval/success_rate": self.score["success_rate"],
@@ -77,14 +81,14 @@ class Recorder:
         return self.score["mean"]
 
     def news(self) -> str:
-        words = f"return {in_words(self.score['mean'], self.score['interval'], self.score['cut'])}"
+        words = f"return {in_words(self.score)}"
         other = self.training_env_return
-        return words if other is None else f"held-out {words}; {other:.2f} where it trains"
+        return words if other is None else f"held-out {words}; {number(other)} where it trains"
 
     def progress(self, step: int) -> None:
         self._metrics.flush()
         recent = self._recent_returns
-        self._console.progress(step, f"return {statistics.fmean(recent):.2f}" if recent else "")
+        self._console.progress(step, f"return {number(statistics.fmean(recent))}" if recent else "")
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -105,7 +109,8 @@ class Recorder:
     def _episodes(self, step_now: int) -> None:
         finished = self._trainer.collector.finished  # Remote actors' may lie ahead.
         count = bisect.bisect_right(finished, step_now, key=lambda episode: episode.step)
-        for step, score, length, info in finished[:count]:
+        for step, score, length, info, actions in finished[:count]:
+            self.evidence.note(score, actions)
             values = {"train/episode_return": score, "train/episode_length": length}
             self._write(step, values | self._from_info(info) if self._settings.log.info else values)
             self._recent_returns.append(score)
@@ -158,45 +163,6 @@ class Recorder:
 
 def is_due(step: int, period: int) -> bool:
     return step > 0 and period > 0 and step % period == 0
-
-
-def score_of(played: Played) -> dict[str, Any]:
-    """What an evaluation's episodes come to, in JSON's types."""
-    returns = [episode.score for episode in played]
-    interval = mean_interval(returns)
-    return {
-        "mean": statistics.fmean(returns),
-        "interval": interval and list(interval),
-        "cut": cut_note(played) or None,
-        "success_rate": success_rate([success_of(episode.info) for episode in played]),
-    }
-
-
-def in_words(mean: float, interval: Sequence[float] | None, cut: str | None) -> str:
-    spread = f"(95% interval {interval[0]:.2f} to {interval[1]:.2f})" if interval else None
-    return " ".join(filter(None, [f"{mean:.2f}", spread, cut]))
-
-
-def success_of(info: Mapping[str, Any]) -> float | None:
-    """Libraries differ in what they call it."""
-    return next((number_in(info, key) for key in (SUCCESS, "success") if key in info), None)
-
-
-def number_in(info: Mapping[str, Any], key: str) -> float | None:
-    """A dotted key may also lead into nested dicts."""
-    outer, _, inner = key.partition(".")
-    if key not in info:
-        return number_in(info[outer], inner) if isinstance(info.get(outer), Mapping) else None
-    try:
-        value = one_number(key, info[key])
-    except EnvError:
-        return None
-    return value if math.isfinite(value) else None
-
-
-def success_rate(found: Sequence[float | None]) -> float | None:
-    """Some environments speak of success only when it comes, so silence counts as failure."""
-    return None if set(found) <= {None} else statistics.fmean(value or 0.0 for value in found)
 
 
 def _overrides(callback: Callback, hook: str) -> bool:

@@ -4,29 +4,33 @@ The highest of many evaluations is mostly the luckiest, so it only names the cha
 """
 
 import contextlib
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from per_dqn.agents.learner import load_weights
 from per_dqn.guest.modes import own_torch
-from per_dqn.training.evaluation import EvaluationEpisode, Watch
+from per_dqn.judge import ONE_SAMPLE, Episode, Finding, judge
+from per_dqn.training.evaluation import Watch
 from per_dqn.training.evaluator import Evaluator
-from per_dqn.training.intervals import mean_interval
+from per_dqn.training.evidence import Evidence
 from per_dqn.training.loop import Trainer
-from per_dqn.training.recorder import score_of
 
 Policy = dict[str, Any]  # Its `step`, `weights` and `scaling`.
+Play = Callable[[Watch, Sequence[int]], list[Episode]]
 
 # The keys under `eval` that a score depends on.
 _SCORING = "episodes", "max_steps", "env", "env_kwargs", "env_factory"
-_FEWEST_FRESH_EPISODES = 10
+_FEWEST_FRESH_EPISODES, _MOST_EPISODES = 20, 5000
+_LEVEL = 0.99  # Of a contest's interval, since it is looked at after each round.
 
 
 class Selection:
     """The `leader` has the highest evaluation so far, and stands for the best until the end."""
 
-    def __init__(self, trainer: Trainer, evaluator: Evaluator) -> None:
-        self._trainer, self._evaluator = trainer, evaluator
+    def __init__(self, trainer: Trainer, evaluator: Evaluator, evidence: Evidence) -> None:
+        self._trainer, self._evaluator, self._evidence = trainer, evaluator, evidence
+        self._first_round = max(2 * trainer.settings.eval.episodes, _FEWEST_FRESH_EPISODES)
         self._scoring = trainer.settings.as_dict()["eval"]
         self.leader: Policy | None = None
         self.winner: Policy | None = None  # With its `score`.
@@ -47,16 +51,18 @@ class Selection:
         self.leader = self._present() | {"return": score, "eval": self._scoring}
         return True
 
-    def decide(self, last_score: dict[str, Any], watch: Watch) -> None:
-        """The leader stays what it was, so that a longer run can go on from here."""
+    def decide(self, last_score: dict[str, Any], watch: Watch, was_stopped: bool) -> None:
+        """The leader stays what it was, so that a longer run can go on from here.
+
+        The episodes that a policy has won on, or that have stopped the run, would flatter it.
+        """
         assert self.leader
-        last, leader = self._present(), self.leader
-        winner, score = last, last_score
-        if leader["step"] < last["step"]:
-            pairs = zip(self._play(leader, 1, watch), self._play(last, 1, watch), strict=True)
-            gain = mean_interval([earlier.score - later.score for earlier, later in pairs])
-            if gain and gain[0] > 0:  # The episodes that it won on would flatter it.
-                winner, score = leader, score_of(self._play(leader, 2, watch))
+        last, leader, play = self._present(), self.leader, self._evaluator.play
+        winner = leader if leader["step"] < last["step"] and self._wins(leader, watch) else last
+        score = last_score
+        if winner is leader or was_stopped:
+            with self._acting_as(winner):
+                score = self._evidence.score(play(watch, self._seeds(self._first_round, 0)))
         self.winner = winner | {"return": score["mean"], "score": score}
 
     def policies(self) -> dict[str, Policy | None]:
@@ -68,11 +74,33 @@ class Selection:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.leader, self.limit_changed_at = state["leader"], state["limit_changed_at"]
 
-    def _play(self, policy: Policy, trial: int, watch: Watch) -> list[EvaluationEpisode]:
-        count = max(2 * self._trainer.settings.eval.episodes, _FEWEST_FRESH_EPISODES)
-        seeds = self._evaluator.fresh_seeds(count, self._trainer.step, trial)
-        with self._acting_as(policy):
-            return self._evaluator.play(watch, seeds)
+    def _wins(self, earlier: Policy, watch: Watch) -> bool:
+        evaluator = self._evaluator
+        lead = self._contest(earlier, evaluator.play, watch, own=not evaluator.holds_out)
+        if lead.basis == ONE_SAMPLE and lead.mean > 0:  # One history can't settle it alone.
+            lead = self._contest(earlier, evaluator.play_where_it_trains, watch, own=True)
+        return lead.sign > 0
+
+    def _contest(self, earlier: Policy, play: Play, watch: Watch, own: bool) -> Finding:
+        """Its lead over the present policy. Rounds double while more of them could settle that."""
+        theirs: list[Episode] = []
+        ours: list[Episode] = []
+        while True:
+            seeds = self._seeds(len(ours) or self._first_round, 1, len(ours))
+            with self._acting_as(earlier):
+                theirs += play(watch, seeds)
+            ours += play(watch, seeds)
+            lead = judge(theirs, ours, self._evidence.seen, own, _LEVEL)
+            spent = sum(episode.length for episode in theirs + ours)
+            # As many steps as training took, but three rounds in any case.
+            most = min(len(ours) * self._trainer.step / spent, _MOST_EPISODES)
+            most = max(most, 4 * self._first_round)
+            is_open = lead.mean > 0 and not lead.sign and (lead.needed or math.inf) < 4 * most
+            if not is_open or 2 * len(ours) > most:
+                return lead
+
+    def _seeds(self, count: int, *key: int) -> list[int]:
+        return self._evaluator.fresh_seeds(count, self._trainer.step, *key)
 
     @contextlib.contextmanager
     def _acting_as(self, policy: Policy) -> Iterator[None]:

@@ -11,6 +11,7 @@ from helpers import train
 from per_dqn import evaluate, load_policy
 from per_dqn.errors import SettingsError
 from per_dqn.inference.results import Evaluation, Score
+from per_dqn.judge import Episode
 
 QUICK = "steps=1 backend=torch"
 
@@ -41,11 +42,36 @@ gym.register("Richer-v0", Lottery, kwargs={"base": 50.0})
 
 
 def test_an_interval_and_a_paired_difference_by_hand():
-    result = Evaluation("Task", "best", Score([11.0, 22, 33]), {"rule": Score([10.0, 20, 30])})
+    ours, theirs = (Score([*map(Episode, values)]) for values in ([11, 22, 33], [10, 20, 30]))
+    result = Evaluation("Task", "best", ours, {"rule": theirs})
     reach = 4.3027 / math.sqrt(3)  # Student's t for two degrees of freedom.
     assert result.differences["rule"].interval == pytest.approx((2 - reach, 2 + reach), abs=1e-3)
     assert "2.00 (95% interval -0.48 to 4.48), so these episodes can't tell" in str(result)
-    assert "no interval" in str(Score([1.0]))
+    assert "no interval" in str(Score([Episode(1.0)]))
+
+
+def test_a_plain_rule_gets_the_environments_own_observation_and_a_policy_its_stack():
+    run, given = train(f"{QUICK} preprocess.frame_stack=4"), []
+    evaluate(run, episodes=1, rule=lambda obs: given.append(obs) or 0)
+    assert [obs.shape for obs in given] == [(4,)] * len(given)
+    assert given[1][1] < given[0][1]  # The newest frame: the push has slowed the cart.
+    for rule in load_policy(run), load_policy(run).act:
+        assert evaluate(run, episodes=2, rule=rule).differences["rule"].values == [0, 0]
+
+
+def test_many_actions_take_bounded_work_and_a_long_evaluation_shows_progress(capsys, monkeypatch):
+    class Wide(Lottery):
+        def __init__(self):
+            super().__init__(best=700)
+            self.action_space = spaces.Discrete(1024)
+
+    run, env = train(QUICK, env=Wide), Wide()
+    monkeypatch.setattr("per_dqn.training.console._QUIET_SECONDS", 0)
+    result = evaluate(run, env=lambda: env, episodes=4, baselines=True)
+    assert (len(env.seeds) < 100, abs(result.constant_action - 700) < 17) == (True, True)
+    assert re.search(
+        r"Evaluating: episode 3,.*Trying 32 of the 1,024", capsys.readouterr().err, re.S
+    )
 
 
 def test_baselines_play_the_policys_episodes_and_the_constant_is_chosen_on_others():

@@ -1,5 +1,7 @@
 """Which policy ships, and what is reported of it."""
 
+import re
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -8,7 +10,6 @@ from helpers import events, final_state, train
 
 import per_dqn
 from per_dqn import load_policy
-from per_dqn.training.intervals import mean_interval
 from per_dqn.training.loop import Trainer
 
 JOB = "eval.every=100 eval.episodes=3 network.dueling=false backend=torch"
@@ -51,7 +52,6 @@ def test_an_earlier_policy_ships_if_it_wins_on_fresh_episodes():
     assert load_policy(run, "last").act([1.0]) == 1
     low, high = run.summary["best_interval"]
     assert low < 1 < high
-    assert run.best_return == pytest.approx((low + high) / 2)
     assert run.best_return != pytest.approx(dict(events(run.run_dir)["eval/return"])[100])
 
 
@@ -82,16 +82,64 @@ def test_the_contest_leaves_no_trace_in_a_run_that_is_extended():
 
 
 def test_the_held_out_environment_decides_and_both_returns_are_shown():
-    run = train(JOB, env=lambda: Choice(first=-2.0), eval_env=lambda: Choice(first=1.0))
+    run = train(JOB, env=lambda: Choice(first=-2.0), eval_env=lambda: Choice(1.0, noise=1e-4))
     curves = events(run.run_dir)
-    assert curves["eval/return"] == [(100, 1), (200, 0), (300, 0)]
+    assert np.round(curves["eval/return"], 2).tolist() == [[100, 1], [200, 0], [300, 0]]
     assert curves["eval/train_env_return"] == [(100, -2), (200, 0), (300, 0)]
-    assert (run.summary["best_step"], run.best_return) == (100, 1)
+    assert (run.summary["best_step"], round(run.best_return, 2)) == (100, 1)
 
 
-@pytest.mark.parametrize(("count", "t"), [(2, 12.706), (3, 4.303), (10, 2.262), (1001, 1.962)])
-def test_intervals_are_students(count, t):
-    values = np.arange(count) ** 2.0
-    reach = t * values.std(ddof=1) / count**0.5
-    assert mean_interval(values) - values.mean() == pytest.approx([-reach, reach], rel=3e-4)
-    assert mean_interval([1.0]) is None
+class Cover(Choice):
+    """Action 0 pays 1, but once, early in training, it loses 3,000."""
+
+    losses = 0
+
+    def step(self, action):
+        lost = action == 0 and self.losses < 1 and self.np_random.random() < 0.05
+        type(self).losses += lost
+        return np.ones(1, np.float32), float(action == 0) - 3001 * lost, True, False, {}
+
+
+def test_episodes_without_a_loss_that_training_has_met_settle_nothing(capsys, monkeypatch):
+    monkeypatch.setattr(Cover, "losses", 0)
+    run = train(JOB, env=Cover)
+    assert (run.summary["seen"]["low"], events(run.run_dir)["eval/return"][0]) == (-3000, (100, 1))
+    assert (run.summary["best_step"], load_policy(run).act([1.0])) == (300, 1)
+    assert run.summary["best_interval"][0] < -1000
+    said = str(per_dqn.evaluate(run, env=Cover, rule=lambda obs: 0))
+    assert re.search(r"can't tell them apart; about \d\d,\d+ would", said)
+    assert "allows for a return of -3000.00" in said
+
+
+def test_a_deterministic_task_is_exact_and_its_collapse_is_seen():
+    run = train(JOB, env=Choice, env_kwargs={"first": 0.003})
+    assert (run.summary["best_step"], run.summary["best_basis"]) == (100, "exact")
+    said = str(per_dqn.evaluate(run, env=Choice, rule=lambda obs: 1))
+    assert "0.0030 (exact: every episode was the same), so the policy is better" in said
+
+
+def test_a_task_that_fails_now_and_then_is_not_called_exact():
+    class Fickle(Choice):
+        def step(self, action):
+            return np.ones(1, "f"), float(action and self.np_random.random() > 0.1), True, False, {}
+
+    summary = train(f"{JOB} eval.episodes=2", env=Fickle).summary
+    assert (summary["final_return"], summary["final_basis"]) == (1, None)
+    assert summary["final_interval"] == pytest.approx([0.025**0.5, 1], abs=0.03)  # Clopper-Pearson.
+
+
+@pytest.mark.parametrize(("where_it_trains", "best_step"), [(-1.0, 300), (1.0, 100)])
+def test_a_backtest_on_one_history_is_one_sample(where_it_trains, best_step):
+    def backtest():
+        return Choice(first=5.0)
+
+    run = train(JOB, env=lambda: Choice(where_it_trains, noise=1.0), eval_env=backtest)
+    assert (run.summary["best_step"], run.summary["best_interval"]) == (best_step, None)
+    said = str(per_dqn.evaluate(run, env=backtest, rule=lambda obs: int(best_step == 100)))
+    assert "(one sample: every episode was the same), so these episodes can't tell" in said
+
+
+def test_the_evaluation_that_stops_a_run_is_not_its_reported_return():
+    run = train(f"{JOB} eval.stop_at=-99", env=lambda: Choice(noise=1.0))
+    assert run.summary["best_step"] == run.summary["steps"] == 100
+    assert run.best_return != run.final_return
