@@ -29,6 +29,7 @@ from per_dqn.guest.modes import own_torch
 from per_dqn.networks.greedy import Greedy
 from per_dqn.networks.layers import set_noise
 from per_dqn.replay import Batch, Field
+from per_dqn.secrets import scrub
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -255,7 +256,7 @@ class Learner(abc.ABC):
 
     def fall_back(self, reason: str) -> None:
         """Go on with torch, now and after any resume."""
-        self.runner, self.fallback = TorchBackend(self), reason
+        self.runner, self.fallback = TorchBackend(self), scrub(reason)
 
     def load_networks(self, state: dict[str, Any]) -> None:
         load_weights(self.networks, state["networks"])

@@ -14,6 +14,7 @@ from per_dqn.analysis.runs import VALUE, Arm, Run
 from per_dqn.config import Settings
 from per_dqn.errors import PerDqnError, SettingsError
 from per_dqn.run.folder import RunFolder
+from per_dqn.secrets import are_comparable
 
 TUNING_RUNS = "tuning-runs"  # The folder in which a comparison keeps its trials.
 _OURS = re.compile(rb"\A\W*\Z|^\W*format: \d", re.MULTILINE)  # Emptied, or with our format key.
@@ -51,7 +52,9 @@ def find_arms(roots: Sequence[Path]) -> Found:
             found.notes.append(_repeated_seed(first, run))
 
     for env in dict.fromkeys(values["env"] for values, _ in groups):
-        found.arms += _arms([group for group in groups if group[0]["env"] == env])
+        own = [group for group in groups if group[0]["env"] == env]
+        found.arms += _arms(own)
+        found.notes += _unknown_secrets([values for values, _ in own])
     return found
 
 
@@ -126,6 +129,15 @@ def _repeated_seed(first: Run, second: Run) -> str:
             f"so {name} may stand for two things; compare them apart, or tell them by env_kwargs"
         )
     return f"Left out: {second.path}, which has the settings and the seed of {first.path}."
+
+
+def _unknown_secrets(arms: list[dict[str, Any]]) -> list[str]:
+    return [
+        f"Whether these runs had the same {key} is unknown: it is hidden, and not all have a "
+        "digest from one user's key. Check that the arms are those you meant."
+        for key in dict.fromkeys(key for values in arms for key in values)
+        if not are_comparable(values.get(key) for values in arms)
+    ]
 
 
 def _arms(groups: list[tuple[dict[str, Any], dict[int, Run]]]) -> list[Arm]:

@@ -37,6 +37,7 @@ def compose(
 ) -> Composition:
     """`keywords` are merged last, as values. `probe` is the module that looks at environments."""
     here, typed = os.getcwd(), flatten(typed_values(overrides)) | flatten(keywords)
+    secrets.hidden(typed)  # Hydra's refusals quote the overrides.
     lines = [str(parse(line).input_line) for line in overrides]
     if location.name != "train":
         hydra_compose(location, [])  # Its own faults come first, or Hydra would blame an override.
@@ -123,7 +124,7 @@ def _values(tree: Any, keywords: dict[str, Any], keys: Sequence[str]) -> dict[st
 def _hydras_folders(config: DictConfig, here: str) -> dict[str, str]:
     with resolving(config):
         folders = str(config.hydra.run.dir), str(config.hydra.sweep.subdir)
-    run_dir, subdir = (secrets.scrub(folder).replace(secrets.HIDDEN, "") for folder in folders)
+    run_dir, subdir = map(secrets.without_known, folders)
     with read_write(config.hydra):
         config.hydra.runtime.output_dir = absolute(run_dir, here)
     return {"subdir": subdir} | ({} if run_dir == "." else {"run_dir": absolute(run_dir, here)})

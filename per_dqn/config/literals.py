@@ -91,13 +91,14 @@ def decode(data: Any, key: str = "env_kwargs") -> Any:
 
 
 def _looked_up(key: str, text: str) -> Any:
-    if secrets.HIDDEN in text:
+    if secrets.is_hidden(text):
         raise SettingsError(f"{key} holds a secret, which no run stores; give {key}=... again")
     if secrets.REFERENCE not in text:
+        secrets.hidden(text, key)  # From now on, messages leave it out.
         return text
     try:
         value = OmegaConf.create([text])[0]
     except errors.OmegaConfBaseException:
         raise SettingsError(f"{key}={text} can't be looked up; set that variable") from None
-    secrets.hidden({key: value, text.rstrip("}"): value})  # From now on, messages leave it out.
+    secrets.hidden({key: value, text.rstrip("}"): value})
     return OmegaConf.to_container(value) if OmegaConf.is_config(value) else value

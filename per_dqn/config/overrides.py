@@ -15,7 +15,7 @@ from hydra.errors import HydraException
 from per_dqn.config.limits import DEEPEST
 from per_dqn.config.validation import GROUPS, SECTIONS
 from per_dqn.errors import SettingsError
-from per_dqn.secrets import hidden
+from per_dqn.secrets import hidden, without_known
 
 PATH_KEYS = "run_dir", "resume", "init_from"
 MOST_JOBS = 10_000
@@ -76,7 +76,9 @@ def public(overrides: Sequence[str]) -> list[str]:
         return hidden(value, override.key_or_group) == value
 
     checked = split_paths(split_hydra(overrides)[0])[0]
-    return [line for line in overrides if line not in checked or is_safe(line)]
+    unsafe = {line for line in checked if not is_safe(line)}
+    unsafe |= {line for line in checked if without_known(line) != line}  # It has a copy of one.
+    return [line for line in overrides if line not in unsafe]
 
 
 def split_paths(overrides: Sequence[str]) -> tuple[list[str], dict[str, str]]:

@@ -7,7 +7,7 @@ import pydantic
 from pydantic import BeforeValidator, Field, JsonValue, StrictBool, field_validator, model_validator
 
 from per_dqn.config.literals import named
-from per_dqn.secrets import HIDDEN, hidden
+from per_dqn.secrets import hidden, may_be_equal
 
 BUILT_IN_NETWORK = "per_dqn.networks.Network"
 BUILT_IN_DQN = "per_dqn.agents.DQN"
@@ -424,11 +424,11 @@ class Settings(Section, validate_default=True):
         return flatten(self.as_dict())
 
     def differences(self, other: "Settings") -> dict[str, tuple[Any, Any]]:
-        """By dotted key, this value and the other's. A secret may change, and so never differs."""
+        """By dotted key, this value and the other's. Of secrets, only what is known to differ."""
         own, others = self.by_key(), other.by_key()
         keys = [key for key in own | others if not key.endswith("env_kwargs")]  # Only if empty.
         pairs = {key: (own.get(key, "unset"), others.get(key, "unset")) for key in keys}
-        return {key: two for key, two in pairs.items() if two[0] != two[1] and HIDDEN not in two}
+        return {key: two for key, two in pairs.items() if not may_be_equal(*two, key)}
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

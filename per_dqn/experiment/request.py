@@ -19,9 +19,13 @@ from per_dqn.errors import SettingsError
 from per_dqn.experiment.warm_start import adopt
 from per_dqn.run.folder import FREE_ON_RESUME, RunFolder, safe_name
 from per_dqn.run.trust import trusted
-from per_dqn.secrets import HIDDEN, hidden
+from per_dqn.secrets import hidden, is_hidden
 
 _LONGEST_OVERRIDE, _LONGEST_LABEL = 30, 60  # Bytes of a folder's name.
+
+
+class OtherRunError(SettingsError):
+    """A job's folder holds a run with other settings."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,9 +89,7 @@ def label_of(overrides: Sequence[str], keywords: dict[str, Any]) -> str:
     typed = {line.lstrip("+~").partition("=")[0]: line.lstrip("+") for line in public(overrides)}
     pairs = flatten(hidden(keywords)).items()
     for key, value in sorted(pairs, key=lambda pair: pair[0].startswith("env_kwargs")):
-        if HIDDEN not in repr(value) and not key.endswith(
-            ("_factory", "$type", "wrappers", "_target_")
-        ):
+        if not is_hidden(value) and not key.endswith(("_factory", "$type", "wrappers", "_target_")):
             typed[key] = f"{key}={value}"
     words = [
         safe_name(re.sub(r"[\s'\"\[\]{}]", "", line.removeprefix("env_kwargs.")), _LONGEST_OVERRIDE)
@@ -135,8 +137,9 @@ def fresh_or_resumed(
         settings = settings.model_copy(update={"action_mask": before.action_mask})
     for key, (stored, wanted) in before.differences(settings).items():
         if not key.startswith(FREE_ON_RESUME) or key.startswith(("steps", "eval.")):
-            raise SettingsError(
+            raise OtherRunError(
                 f"{folder.path} holds a run with {key}={stored}, not {wanted}; name another folder"
+                + _if_renewed(stored, wanted)
             )
     return Request(settings, folder, True, frozenset({"device"}), lock_wait)
 
@@ -162,4 +165,10 @@ def _under_stored_names(keywords: dict[str, Any], before: Settings) -> dict[str,
 def _unchangeable(key: str, stored: Any, wanted: Any) -> SettingsError:
     return SettingsError(
         f"{key}={wanted} can't apply to a resumed run, which has {stored}; start a new run instead"
+        + _if_renewed(stored, wanted)
     )
+
+
+def _if_renewed(stored: Any, wanted: Any) -> str:
+    advice = ". If it is only a new key to the same data, give it as '${oc.env:NAME}'"
+    return advice if is_hidden(stored) and is_hidden(wanted) else ""

@@ -32,6 +32,7 @@ from per_dqn.run.archive import (
 from per_dqn.run.directory import Directory
 from per_dqn.run.migrate import DESCRIPTION, migrate
 from per_dqn.run.signature import sign
+from per_dqn.secrets import scrub
 
 Warn = Callable[[str], None]
 
@@ -158,12 +159,12 @@ class RunFolder(Directory):
     def write_failure(self, reason: str) -> None:
         self.clear_failure()
         with contextlib.suppress(FileExistsError), self.failure_file.open("xb") as file:
-            file.write((_FAILURE_HEADING + reason).encode(errors="replace"))
+            file.write((_FAILURE_HEADING + scrub(reason)).encode(errors="replace"))
 
     def read_failure(self) -> str | None:
         if not self.failure_file.is_file():
             return None
-        return self.failure_file.read_text("utf-8", "replace").removeprefix(_FAILURE_HEADING)
+        return scrub(self.failure_file.read_text("utf-8", "replace").removeprefix(_FAILURE_HEADING))
 
     def clear_failure(self) -> None:
         with contextlib.suppress(OSError):

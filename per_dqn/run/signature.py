@@ -6,16 +6,13 @@ Each part of the settings is signed apart, with a key that never leaves the user
 import contextlib
 import hmac
 import json
-import secrets
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-from filelock import FileLock
-
 from per_dqn.errors import RunError
 from per_dqn.run.archive import atomic_file
+from per_dqn.secrets.marks import users_key
 
 _FILE = "per-dqn.signature"
 _ENV_KEYS = "env", "env_factory", "env_kwargs"
@@ -36,7 +33,7 @@ def parts_of(settings: Mapping[str, Any]) -> dict[str, Any]:
 def sign(folder: Path, settings: Mapping[str, Any]) -> None:
     """A user without a data folder can still train, and opens the run with --trust."""
     with contextlib.suppress(OSError, RunError, RuntimeError):
-        key = _key(create=True)
+        key = users_key(create=True)
         lines = _lines(folder) | {_signature(key, *part) for part in parts_of(settings).items()}
         with atomic_file(folder / _FILE) as file:
             file.write(b"\n".join(sorted(lines)) + b"\n")
@@ -44,7 +41,7 @@ def sign(folder: Path, settings: Mapping[str, Any]) -> None:
 
 def is_signed(folder: Path, name: str, part: Any) -> bool:
     try:
-        return _signature(_key(create=False), name, part) in _lines(folder)
+        return _signature(users_key(create=False), name, part) in _lines(folder)
     except (OSError, RuntimeError):
         return False
 
@@ -56,16 +53,3 @@ def _signature(key: bytes, name: str, part: Any) -> bytes:
 
 def _lines(folder: Path) -> set[bytes]:
     return set((folder / _FILE).read_bytes().split()) if (folder / _FILE).is_file() else set()
-
-
-def _key(create: bool) -> bytes:
-    path = platformdirs.user_data_path("per-dqn", appauthor=False) / "signing.key"
-    if not path.is_absolute():  # Newer versions of platformdirs raise this themselves.
-        raise RuntimeError("this user has no home")
-    if create and not path.exists():
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):  # A sweep's jobs start together.
-            if not path.exists():
-                with atomic_file(path) as file:
-                    file.write(secrets.token_bytes(32))
-    return path.read_bytes()

@@ -12,7 +12,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from per_dqn.config import validate
+from per_dqn.config import Settings, validate
 from per_dqn.errors import SettingsError
 from per_dqn.run.folder import RunFolder
 from per_dqn.run.signature import is_signed, parts_of
@@ -44,18 +44,21 @@ def trusted(
     sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)
     try:
         if parts != POLICY:
-            _check(folder, folder.read_settings().as_dict(), parts)
+            _check(folder, folder.read_settings(), parts)
         if parts:  # A policy is built from the settings in its own file.
             for settings in folder.recorded("settings"):
-                _check(folder, validate(settings).as_dict(), parts)
+                _check(folder, validate(settings), parts)
         yield
     finally:
         sys.meta_path.remove(finder)
 
 
-def _check(folder: RunFolder, settings: dict[str, Any], wanted: Collection[str] | None) -> None:
-    for name, part in parts_of(settings).items():
-        if (wanted and name not in wanted) or is_signed(folder.root, name, part):
+def _check(folder: RunFolder, settings: Settings, wanted: Collection[str] | None) -> None:
+    """A part that is stored with a secret in it may have been signed with or without that."""
+    safe = parts_of(settings.as_dict())
+    for name, part in parts_of(settings.as_dict(secrets=True)).items():
+        forms = part, safe[name]
+        if (wanted and name not in wanted) or any(is_signed(folder.root, name, f) for f in forms):
             continue
         risks = [f"run {each}" for each in _targets(part) if not _is_library_class(each)]
         if name in ("env", "eval") and not _is_library_env(part):

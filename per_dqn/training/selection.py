@@ -9,6 +9,7 @@ from typing import Any
 
 from per_dqn.agents.learner import load_weights
 from per_dqn.guest.modes import own_torch
+from per_dqn.secrets import may_be_equal
 from per_dqn.training.evaluation import EvaluationEpisode, Watch
 from per_dqn.training.evaluator import Evaluator
 from per_dqn.training.intervals import mean_interval
@@ -35,7 +36,7 @@ class Selection:
     def changed_scoring(self) -> list[str]:
         """The keys under which the leader's score would not be what it was."""
         then = self.leader["eval"] if self.leader else self._scoring
-        return [key for key in _SCORING if (then.get(key) or 0) != (self._scoring.get(key) or 0)]
+        return [k for k in _SCORING if not may_be_equal(then.get(k) or 0, self._scoring[k] or 0)]
 
     def offer(self, score: float) -> bool:
         """Whether the present policy now leads. A tie goes to it, since it has seen more."""

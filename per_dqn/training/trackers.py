@@ -13,7 +13,7 @@ from typing import Any
 
 from per_dqn.errors import import_extra
 from per_dqn.run.folder import FREE_ON_RESUME
-from per_dqn.secrets import HIDDEN
+from per_dqn.secrets import is_hidden
 from per_dqn.training.callbacks import Callback
 from per_dqn.training.console import Console
 
@@ -95,7 +95,7 @@ class WandB(Tracker):
 
     def _connect(self) -> Any:
         self._id = self._id or os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex
-        has_secret = HIDDEN in repr(self._settings)  # W&B's metadata hold the command line.
+        has_secret = is_hidden(self._settings)  # W&B's metadata hold the command line.
         run = self._library.init(
             project=os.environ.get("WANDB_PROJECT", _PROJECT),
             name=os.environ.get("WANDB_NAME", self._run_dir.name),
