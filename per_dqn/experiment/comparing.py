@@ -16,8 +16,9 @@ from per_dqn.config.settings import flatten
 from per_dqn.errors import RunError, SettingsError, import_extra
 from per_dqn.experiment import launch
 from per_dqn.experiment.api import split_arguments
+from per_dqn.experiment.request import OtherRunError
 from per_dqn.run.archive import writing
-from per_dqn.run.folder import safe_name
+from per_dqn.run.folder import safe_name, shell_word
 from per_dqn.run.outputs import check_output, output_file
 from per_dqn.secrets import scrub
 from per_dqn.training.console import Console
@@ -81,8 +82,8 @@ def compare(
     else:
         location = Location.of(config_name, *_listed(config_dir or ()))
         lines, hydra_overrides, compose = _composing(words, settings, tuned, location)
+        names = public(lines)  # First, so that the arms' folders know every secret.
         plan = Plan(lines, tuned, seeds, tune_seeds, compose)
-        names = public(lines)
         envs, identity, content = plan.envs, plan.identity, plan.content()
 
     name = f"compare-{safe_name('_'.join(names), 60)}-{digest(content)}"
@@ -94,7 +95,14 @@ def compare(
 
         def run_jobs(jobs: list[launch.Job], stage: str) -> None:
             console.say(stage)
-            launch.run_jobs(jobs, hydra_overrides, folder, location, quiet, all_cores=True)
+            try:
+                launch.run_jobs(jobs, hydra_overrides, folder, location, quiet, all_cores=True)
+            except OtherRunError as error:  # As when a default has changed since.
+                word = shell_word(folder)
+                raise SettingsError(
+                    f"{error}. To report on its runs as they are, give only: "
+                    f"{word} --output {word} --force"
+                ) from None
 
         found = Found(plan.run(folder, run_jobs))
 
