@@ -126,7 +126,7 @@ def test_a_stored_form_never_changes_again(values):
 def test_long_text_is_cleaned_in_little_time():
     began = time.process_time()
     for piece in "a", "1", "a:", "a=", "://a:", "http://a/":
-        scrub(piece * (20_000 // len(piece)))
+        scrub(piece * (60_000 // len(piece)))
     assert time.process_time() - began < 3
 
 
@@ -219,7 +219,7 @@ def test_a_reference_is_stored_as_one(cli, received, monkeypatch):
         ("alpha=2", 2),
         (f"-m env_kwargs.token={SECRET}1,{SECRET}2 hydra.output_subdir=.hydra", 0),
         (f"-m env_kwargs.token={SECRET} hydra.sweep.subdir=x${{hydra.job.override_dirname}}", 0),
-        (f"-m env_kwargs.at={HASH},{HASH[::-1]} hydra.sweep.subdir=${{env_kwargs.at}}", 0),
+        (f"-m env_kwargs.at={HASH},{HASH[::-1]} hydra.sweep.subdir=x${{env_kwargs.at}}", 0),
         ("-m hydra/launcher=submitit_local", 2),
         (f"env_kwargs.token={SECRET}(", 2),
         (f"wrappers={{token:{SECRET}}}", 2),
