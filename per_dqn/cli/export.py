@@ -14,5 +14,5 @@ def main() -> None:
     from per_dqn.inference.export import export
 
     inputs = export(args.run, args.output, args.which, force=args.force, trust=args.trust)
-    inputs_text = " and ".join(inputs)
-    print(f"Wrote the {args.which} policy to {args.output}, from input {inputs_text} to action.")
+    print(f"Wrote the {args.which} policy to {args.output}. Its inputs: {', '.join(inputs)}.")
+    print("Use an action only where the output valid is true.")

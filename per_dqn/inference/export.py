@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from per_dqn.envs.spaces import describe
+from per_dqn.envs.spaces import describe, leaves, named_leaves
 from per_dqn.errors import SettingsError, import_extra
 from per_dqn.guest.modes import own_torch
+from per_dqn.inference.graph import Graph
 from per_dqn.inference.policy import Policy, load_policy
 from per_dqn.run.outputs import check_output, output_file
 
@@ -27,28 +28,38 @@ def export(
     force: bool = False,
     trust: bool = False,
 ) -> list[str]:
-    """Inputs and the output `action` are batches, as `Policy` takes them. Returns the inputs."""
+    """Write the run's policy as ONNX. Returns the names of the model's inputs."""
     if not os.fspath(output).lower().endswith(".onnx"):
         raise SettingsError(f"--output {output} must end in .onnx: ONNX is the only format")
     check_output(output, run_dir, force)
     for module in "onnx", "onnxscript":
         import_extra(module, "onnx", "exporting")
+    from onnx_ir.passes.common import NameFixPass
+
     policy = load_policy(run_dir, which, trust=trust)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     # The warnings are the exporter's notes on its own internals.
     with own_torch(on_gpu=False), warnings.catch_warnings(action="ignore"):
-        inputs = _example_inputs(policy)
+        graph = Graph(policy).eval()
+        rows = [
+            *(leaf.sample() for leaf in leaves(policy.observation_space)),
+            *graph.extras.values(),
+        ]
         program = torch.onnx.export(
-            policy,
-            tuple(inputs.values()),
-            input_names=list(inputs),
-            output_names=["action", "next_state"] if "state" in inputs else ["action"],
-            dynamic_shapes=tuple({0: "batch"} for _ in inputs),
+            graph,
+            ([torch.from_numpy(np.array([row, row])) for row in rows],),
+            dynamic_shapes=([{0: "batch"} for _ in rows],),
             opset_version=OPSET,
             dynamo=True,
             verbose=False,
         )
     assert program is not None
+    inputs = _observation_names(policy.observation_space, [*graph.extras, *graph.outputs])
+    inputs += graph.extras
+    ends = *program.model.graph.inputs, *program.model.graph.outputs
+    for value, name in zip(ends, inputs + graph.outputs, strict=True):
+        value.name = name
+    NameFixPass()(program.model)  # An inner value gives way to a key of its name, such as "linear".
     model = program.model_proto
     for node in model.graph.node:
         del node.metadata_props[:]  # Stack traces, with paths of the machine that exported.
@@ -58,19 +69,19 @@ def export(
         model.metadata_props.add(key=key, value=text)
     with output_file(output, run_dir, force) as path:
         path.write_bytes(model.SerializeToString())
-    return list(inputs)
-
-
-def _example_inputs(policy: Policy) -> dict[str, torch.Tensor]:
-    space = policy.observation_space
-    example = space.sample()
-    if isinstance(space, spaces.Tuple | spaces.Dict):
-        far = any(reading.anchors for reading in policy.task.readings)
-        example = np.asarray(spaces.flatten(space, example), np.float64 if far else np.float32)
-    inputs = {"obs": torch.from_numpy(np.array([example, example])), **policy.memory_inputs(2)}
-    if policy.task.masked:
-        inputs["mask"] = torch.ones(2, policy.task.actions.size, dtype=torch.bool)
     return inputs
+
+
+def _observation_names(space: spaces.Space, taken: list[str]) -> list[str]:
+    """Each leaf's dotted path, with "obs." before one that is empty or taken."""
+    root = "" if isinstance(space, spaces.Dict) else "obs"
+    names = [path for path, _ in named_leaves(space, root)]
+    for place, name in enumerate(names):
+        if name in ("", *taken, *names[:place]):
+            while name in ("", *taken, *names):
+                name = f"obs.{name}"
+            names[place] = name
+    return names
 
 
 def _metadata(policy: Policy) -> dict[str, object]:

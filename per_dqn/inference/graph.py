@@ -1,5 +1,10 @@
-"""The spaces' `encode` and `decode` on batches of tensors, so that an export holds them."""
+"""`Policy.act` and `Policy.q_values` on batches of tensors, which is what an export holds.
 
+A model can't raise. So wherever they would, it marks that row as not valid, and goes on.
+"""
+
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,105 +12,178 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from per_dqn.envs.actions import Actions, ContinuousActions, ProductActions
-from per_dqn.envs.observations import (
-    ImageObservations,
-    MixedObservations,
-    Observations,
-    VectorObservations,
-)
-from per_dqn.envs.spaces import leaves
+from per_dqn.envs import masks
+from per_dqn.envs.actions import Actions, ContinuousActions, ProductActions, mask_rows
+from per_dqn.envs.observations import ImageObservations, MixedObservations, VectorObservations
+from per_dqn.envs.spaces import Leaf, leaves, row_of
+from per_dqn.inference.policy import Policy
+from per_dqn.inference.recurrent import RecurrentPolicy
+from per_dqn.networks.greedy import GreedyQ, best_legal
+
+Checked = tuple[Tensor, Tensor]  # Rows, and whether each is valid.
 
 
-def encoder(observations: Observations) -> nn.Module:
-    if isinstance(observations, MixedObservations):
-        return _EncodeMixed(observations)
-    is_image = isinstance(observations, ImageObservations)
-    return _EncodeImage(observations) if is_image else _EncodeVector(observations)
+class Graph(nn.Module):
+    """Takes a batch for each leaf of the observation, and then the `extras`. Gives the `outputs`.
 
+    The values of `extras` are examples, of one row each.
+    """
 
-class _EncodeVector(nn.Module):
-    """`VectorObservations.encode` for a batch of tensors."""
-
-    source: Tensor
-    origin: Tensor
-    gain: Tensor
-    column: Tensor
-    category: Tensor
-
-    def __init__(self, observations: Any) -> None:
+    def __init__(self, policy: Policy) -> None:
         super().__init__()
-        assert isinstance(observations, VectorObservations)
-        space, self._converts = observations.space, observations.converts
-        self._one_hot = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-        for name in "source", "origin", "gain":
-            self.register_buffer(name, torch.tensor(getattr(observations, name)))
-        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-            starts = np.ravel(space.start).astype(np.int64)
-            values = [start + np.arange(count) for start, count in zip(starts, counts, strict=True)]
-            self.register_buffer("column", torch.tensor(np.repeat(range(len(counts)), counts)))
-            self.register_buffer("category", torch.tensor(np.concatenate(values)))
+        self.policy, self._observed_mask = policy, _ObservedMask.of(policy)
+        self.extras: dict[str, np.ndarray] = {}
+        self.outputs = ["action", "valid"]
+        if isinstance(policy.greedy, GreedyQ):
+            self.outputs.append("q_values")
+            # It branches on the scaling's own numbers, which this first trace makes constants.
+            convert = policy.scaling.in_users_units
+            self.in_users_units = torch.fx.symbolic_trace(lambda values, obs: convert(values, obs))
+        if isinstance(policy, RecurrentPolicy):
+            self.outputs.append("next_state")
+            self.extras["state"] = np.zeros(policy.greedy.size + policy.greedy.actions, np.float32)
+            self.extras["reward"] = np.zeros((), np.float32)
+        if policy.task.masked and not self._observed_mask:
+            self.extras["mask"] = np.ones(policy.task.actions.size, bool)
 
-    def forward(self, obs: Tensor) -> Tensor:
-        rows = obs.unsqueeze(-1).flatten(1)
-        if self._one_hot:
-            rows = rows.long().index_select(1, self.column) == self.category
-        if not self._converts:
-            return rows.float()
-        return (rows.double().index_select(1, self.source) - self.origin).float() * self.gain
+    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
+        policy, count = self.policy, len(inputs) - len(self.extras)
+        parts, extras = inputs[:count], dict(zip(self.extras, inputs[count:], strict=True))
+        raw, valid = _encode(policy.task.observations, parts)
+        raw = _where(valid, raw, 0.0)  # A NaN that a network takes as an index stops the batch.
+        obs, mask, found = policy.scaling.observations(raw), extras.get("mask"), {}
+        if self._observed_mask:
+            mask, is_binary = self._observed_mask(parts)
+            valid = valid & is_binary
+        if mask is not None:
+            valid = valid & mask.any(1)
 
+        if isinstance(policy, RecurrentPolicy):
+            greedy, state, reward = policy.greedy, extras["state"], extras["reward"]
+            begins = _all(state == 0)  # Then no reward has been paid yet, and none is read.
+            valid = valid & _all(state.isfinite()) & (reward.isfinite() | begins)
+            advanced = greedy.advance(obs, state, greedy.scaled_reward(reward, policy.scaling))
+            memory, values = advanced.split([greedy.size, greedy.actions], 1)
+            action = best_legal(values, mask)
+            found["next_state"] = torch.cat([memory, greedy.one_hot(action)], 1)
+        else:
+            action = policy.greedy(obs) if mask is None else policy.greedy(obs, mask)
+            values = policy.greedy.values(obs) if isinstance(policy.greedy, GreedyQ) else action
+        valid = valid & _all(values.isfinite())  # A finite reading can still overflow a network.
 
-class _EncodeImage(nn.Module):
-    """`ImageObservations.encode` for a batch of tensors."""
-
-    def __init__(self, observations: Any) -> None:
-        super().__init__()
-        self._shape, self._channels_last = observations.shape, observations.channels_last
-        self._origin = observations.origin
-
-    def forward(self, obs: Tensor) -> Tensor:
-        images = (obs.double() - self._origin if self._origin else obs).float()
-        return (images.movedim(-1, -3) if self._channels_last else images).reshape(-1, *self._shape)
-
-
-class _EncodeMixed(nn.Module):
-    """From rows of `gymnasium.spaces.flatten` to the images and then the rest."""
-
-    def __init__(self, observations: MixedObservations) -> None:
-        super().__init__()
-        self._apart = observations.apart
-        self._sizes = [spaces.flatdim(leaf) for leaf in leaves(observations.space)]
-        self._shapes = [image.space.shape for image in observations.images]
-        self.images = nn.ModuleList(map(_EncodeImage, observations.images))
-        self.rest = nn.ModuleList(map(_EncodeVector, observations.rest))
-
-    def forward(self, obs: Tensor) -> Tensor:
-        images, rest = self._apart(obs.split(self._sizes, 1))
-        triples = zip(self.images, images, self._shapes, strict=True)
-        parts = [encode(flat.unflatten(1, shape)).flatten(1) for encode, flat, shape in triples]
-        return torch.cat([*parts, *(encode(torch.cat(rest, 1)) for encode in self.rest)], 1)
+        if "q_values" in self.outputs:
+            found["q_values"] = _where(valid, self.in_users_units(values, raw), math.nan)
+        if "next_state" in self.outputs:
+            found["next_state"] = _where(valid, found["next_state"], extras["state"])
+        found |= {"action": _decode(policy.task.actions, action), "valid": valid}
+        return tuple(found[name] for name in self.outputs)
 
 
-class Decode(nn.Module):
-    bounds: Tensor
-    table: Tensor
+class _ObservedMask:
+    """`actions.legal` of the observation's own mask. Action a needs the entries `needs[a]`."""
 
-    def __init__(self, actions: Actions) -> None:
-        super().__init__()
-        self._actions = actions
-        self._dtype = torch.from_numpy(np.zeros(0, actions.space.dtype)).dtype
-        if isinstance(actions, ProductActions):
-            self.register_buffer("table", torch.tensor(actions.table))
-        elif isinstance(actions, ContinuousActions):
-            rows = actions.centre, actions.reach, actions.space.low, actions.space.high
-            self.register_buffer("bounds", torch.tensor(np.array(rows)))
+    def __init__(self, places: list[int], stacked: bool, needs: np.ndarray) -> None:
+        self._places, self._stacked, self._needs = places, stacked, needs
 
-    def forward(self, action: Tensor) -> Tensor:
-        if isinstance(self._actions, ProductActions):
-            return self.table.index_select(0, action)
-        if not isinstance(self._actions, ContinuousActions):
-            return (action + self._actions.start).to(self._dtype)
-        centre, reach, low, high = self.bounds.unbind()
-        scaled = centre + reach * action.to(centre.dtype).reshape(-1, *centre.shape)
-        return torch.minimum(torch.maximum(scaled, low), high)
+    @classmethod
+    def of(cls, policy: Policy) -> "_ObservedMask | None":
+        space: Any = policy.observation_space
+        actions: Any = policy.task.actions
+        if not policy.task.masked or not masks.in_observations(space):
+            return None
+        keys = [key for key, part in space.items() for _ in leaves(part)]
+        places = [place for place, key in enumerate(keys) if key == masks.MASK]
+        # What clearing its first entry forbids tells a mask of the parts from one of combinations.
+        probe = _ones(space[masks.MASK])
+        probe = row_of(probe, -1) if policy.stacked else probe
+        rows = [np.asarray(row) for row in mask_rows(probe)]
+        rows[0].flat[0] = 0
+        try:
+            forbidden = np.count_nonzero(~actions.legal(probe))
+        except ValueError:  # The run took its masks from `info`.
+            return None
+        if forbidden == 1 and sum(row.size for row in rows) == actions.size:
+            return cls(places, policy.stacked, np.arange(actions.size)[:, None])
+        digits = (actions.table.astype(int) - actions.table[0]).reshape(actions.size, -1)
+        counts = digits[-1] + 1
+        return cls(places, policy.stacked, digits + np.cumsum(counts) - counts)
+
+    def __call__(self, parts: Sequence[Tensor]) -> Checked:
+        own = [parts[place].double() for place in self._places]
+        entries = torch.cat([_flat(part[:, -1] if self._stacked else part) for part in own], 1)
+        return (entries[:, torch.tensor(self._needs)] == 1).all(2), _is_binary(entries)
+
+
+def _encode(observations: Any, parts: Sequence[Tensor]) -> Checked:
+    """`observations.encode`, as the floats that the scaling takes."""
+    if isinstance(observations, ImageObservations):
+        return _image(observations, parts[0])
+    if not isinstance(observations, MixedObservations):
+        return _vector(observations, parts)
+    images, rest = observations.apart(parts)
+    encoded = [*map(_image, observations.images, images)]
+    rows, valid = zip(*encoded, *(_vector(each, rest) for each in observations.rest), strict=True)
+    return torch.cat(list(map(_flat, rows)), 1), torch.stack(valid, 1).all(1)
+
+
+def _image(observations: ImageObservations, images: Tensor) -> Checked:
+    images = (images.double() - observations.origin if observations.origin else images).float()
+    fits = (images >= 0) & (images <= 255) if observations.dtype == np.uint8 else images.isfinite()
+    images = images.movedim(-1, -3) if observations.channels_last else images
+    return images.reshape(-1, *observations.shape), _all(fits)
+
+
+def _vector(observations: VectorObservations, parts: Sequence[Tensor]) -> Checked:
+    rows = torch.cat(list(map(_row, leaves(observations.space), parts)), 1)
+    if observations.converts:
+        rows = rows[:, torch.tensor(observations.source)] - torch.tensor(observations.origin)
+        rows = rows.float() * torch.tensor(observations.gain)
+    return rows.float(), _all(rows.float().isfinite())
+
+
+def _row(leaf: Leaf, part: Tensor) -> Tensor:
+    """In float64, for readings that lie far from 0. What does not fit the leaf becomes NaN."""
+    rows = _flat(part.double())
+    if isinstance(leaf, spaces.Box):
+        return rows
+    if isinstance(leaf, spaces.MultiBinary):
+        return _where(_is_binary(rows), rows, math.nan)
+    counts = np.ravel(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec).astype(int)
+    column = np.repeat(range(len(counts)), counts)
+    category = np.concatenate(list(map(np.arange, counts))) + np.ravel(leaf.start)[column]
+    one_hot = (rows[:, torch.tensor(column)] == torch.tensor(category.astype(float))).double()
+    return _where(one_hot.sum(1) == len(counts), one_hot, math.nan)
+
+
+def _decode(actions: Actions, action: Tensor) -> Tensor:
+    """`actions.decode`. Whatever the row held, the result lies in the action space."""
+    if isinstance(actions, ProductActions):
+        return torch.tensor(actions.table).index_select(0, action)
+    if not isinstance(actions, ContinuousActions):
+        return (action + actions.start).to(torch.from_numpy(np.zeros(0, actions.space.dtype)).dtype)
+    rows = actions.centre, actions.reach, actions.space.low, actions.space.high
+    centre, reach, low, high = torch.tensor(np.array(rows)).unbind()
+    action = torch.where(action.isnan(), 0.0, action).to(centre.dtype).reshape(-1, *centre.shape)
+    return torch.minimum(torch.maximum(centre + reach * action, low), high)
+
+
+def _ones(space: spaces.Space) -> Any:
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(_ones, space))
+    return np.ones(space.shape or ())
+
+
+def _is_binary(rows: Tensor) -> Tensor:
+    return _all((rows == 0) | (rows == 1))
+
+
+def _where(valid: Tensor, rows: Tensor, otherwise: Tensor | float) -> Tensor:
+    return torch.where(valid.reshape(-1, *[1] * (rows.ndim - 1)), rows, otherwise)
+
+
+def _all(flags: Tensor) -> Tensor:
+    return _flat(flags).all(1)
+
+
+def _flat(batch: Tensor) -> Tensor:
+    return batch if batch.ndim == 2 else batch.reshape(-1, math.prod(batch.shape[1:]))

@@ -18,7 +18,6 @@ from per_dqn.envs.spaces import row_of, unbatched
 from per_dqn.envs.task import Task
 from per_dqn.errors import SettingsError
 from per_dqn.guest.modes import own_torch
-from per_dqn.inference.graph import Decode, encoder
 from per_dqn.networks.greedy import Greedy, GreedyQ
 from per_dqn.networks.layers import set_noise
 from per_dqn.networks.scaling import Scaling
@@ -32,27 +31,14 @@ _NEEDS_MASK = (
 
 
 class Policy(nn.Module):
-    """Greedy actions for the environment's own observations.
-
-    `act` and `q_values` take one observation or a batch. Calling the module takes a batch as a
-    tensor, and is what the ONNX export holds; for `Tuple` and `Dict` spaces its rows are
-    `gymnasium.spaces.flatten(obs)`.
-    """
+    """Greedy actions for the environment's own observations, one or a batch at a time."""
 
     def __init__(self, greedy: Greedy, scaling: Scaling, task: Task, stacked: bool) -> None:
         super().__init__()
-        self.task, self._stacked = task, stacked
+        self.task, self.stacked = task, stacked
         self.observation_space, self.action_space = task.observations.space, task.actions.space
-        self.encode = encoder(task.observations)
         self._unpack = architecture.unpacker(task.observations)
         self.scaling, self.greedy = scaling, greedy
-        self.decode = Decode(task.actions)
-
-    def forward(self, obs: Tensor, mask: Tensor | None = None) -> Tensor:
-        if mask is None and self.task.masked:
-            raise ValueError(_NEEDS_MASK)
-        legal = () if mask is None else (mask.bool(),)
-        return self.decode(self.greedy(self.scaling.observations(self.encode(obs)), *legal))
 
     def reset(self, ended: Any = None) -> None:
         """Begin all episodes anew, or those of a batch that have `ended`. Only memory minds."""
@@ -94,26 +80,23 @@ class Policy(nn.Module):
         """How it plays that environment's episodes."""
         return self.choose
 
-    def memory_inputs(self, batch_size: int) -> dict[str, Tensor]:
-        """What `forward` takes between `obs` and `mask`, by name."""
-        return {}
-
     def _batch(self, obs: Any) -> list[Any] | None:
         batch = unbatched(self.observation_space, obs)
         return None if self.task.padded and batch and len(batch) == 1 else batch
 
     def _unscaled(self, rows: Sequence[np.ndarray]) -> Tensor:
         stored = torch.from_numpy(np.array(rows)).to(next(self.parameters()).device)
-        if not stored.isfinite().all():
+        raw = self._unpack(stored) if self._unpack else stored
+        if not raw.isfinite().all():
             raise ValueError("the observation is not finite")
-        return self._unpack(stored) if self._unpack else stored
+        return raw
 
     def _legal(self, observations: Sequence[Any], given: Any) -> Masks:
         if given is None and self.task.masked:
             if not masks.in_observations(self.observation_space):
                 raise ValueError(_NEEDS_MASK)
             given = [each[masks.MASK] for each in observations]
-            given = [row_of(stack, -1) for stack in given] if self._stacked else given
+            given = [row_of(stack, -1) for stack in given] if self.stacked else given
         if given is None:
             return None
         actions: Any = self.task.actions

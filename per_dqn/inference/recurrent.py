@@ -5,35 +5,20 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from per_dqn.agents.exploration import Act, Masks
 from per_dqn.agents.memory import Memory, best_of
 from per_dqn.envs.episodes import Episodes
 from per_dqn.guest.modes import own_torch
 from per_dqn.inference.policy import Policy
-from per_dqn.networks.greedy import best_legal
 from per_dqn.networks.recurrent import RecurrentQ
 
 
 class RecurrentPolicy(Policy):
-    """Remembers one episode, or a batch of them, from `reset` on.
-
-    Calling the module keeps nothing: it takes the state, which is zeros when an episode begins,
-    and the last reward, and returns the action and the next state.
-    """
+    """Remembers one episode, or a batch of them, from `reset` on."""
 
     greedy: RecurrentQ
     _memory: Memory | None = None
-
-    def forward(  # type: ignore[override]
-        self, obs: Tensor, state: Tensor, reward: Tensor, mask: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        if mask is None and self.task.masked:
-            raise ValueError("this policy needs the environment's mask")
-        size, advanced = self.greedy.size, self._advanced(self.encode(obs), state, reward)
-        action = best_legal(advanced[:, size:], None if mask is None else mask.bool())
-        return self.decode(action), torch.cat([advanced[:, :size], self.greedy.one_hot(action)], 1)
 
     def reset(self, ended: Any = None) -> None:
         if ended is None:
@@ -65,10 +50,6 @@ class RecurrentPolicy(Policy):
     def player(self, env: Episodes) -> Act:
         return Memory(self.greedy, self._advance, 1).player(env)
 
-    def memory_inputs(self, batch_size: int) -> dict[str, Tensor]:
-        width = self.greedy.size + self.greedy.actions
-        return {"state": torch.zeros(batch_size, width), "reward": torch.zeros(batch_size)}
-
     def _recall(self, obs: Any, reward: Any) -> Memory:
         """The memory of these episodes, told of their last rewards."""
         batch, memory = self._batch(obs), self._memory
@@ -90,7 +71,7 @@ class RecurrentPolicy(Policy):
         if (
             len(rewards) != count
             or rewards.dtype.kind not in "biuf"
-            or not np.isfinite(rewards).all()
+            or not (abs(rewards) <= np.finfo(np.float32).max).all()
         ):
             raise ValueError(f"reward must be a finite number for each observation, got {reward!r}")
         memory.rewards[:] = rewards
@@ -101,8 +82,5 @@ class RecurrentPolicy(Policy):
     def _advance(self, rows: Sequence[np.ndarray], *carried: np.ndarray) -> np.ndarray:
         raw = self._unscaled(rows)
         states, rewards = (torch.from_numpy(each).to(raw.device) for each in carried)
-        return self._advanced(raw, states, rewards).cpu().numpy()
-
-    def _advanced(self, raw: Tensor, state: Tensor, reward: Tensor) -> Tensor:
-        seen = self.greedy.scaled_reward(reward, self.scaling)
-        return self.greedy.advance(self.scaling.observations(raw), state, seen)
+        seen = self.greedy.scaled_reward(rewards, self.scaling)
+        return self.greedy.advance(self.scaling.observations(raw), states, seen).cpu().numpy()

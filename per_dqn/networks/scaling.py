@@ -120,5 +120,5 @@ class Scaling(nn.Module):
             steps = torch.arange(1, length + 1, device=weights.device).unsqueeze(0)
         else:
             steps = (bias + obs[:, -len(weights) :].float() @ weights[:, None]).round()
-        steps = steps.clamp(1, length)
+        steps = steps.clamp(1.0, length)  # The ONNX exporter fails on an int beside a float.
         return (steps if gamma == 1 else (1 - gamma**steps) / (1 - gamma)).mean(1, keepdim=True)

@@ -3,7 +3,6 @@
 import contextlib
 from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
 import onnxruntime
 import pytest
@@ -196,12 +195,12 @@ def test_evaluation_plays_as_a_user_does(run):
 
 
 def test_onnx_takes_the_state_and_gives_the_next(run):
-    assert export(run.run_dir, "policy.onnx", "last") == ["obs", "state", "reward", "mask"]
+    names = export(run.run_dir, "policy.onnx", "last")
+    assert names == ["action_mask", "observation", "state", "reward"]
     session, policy = onnxruntime.InferenceSession("policy.onnx"), per_dqn.load_policy(run, "last")
-    state = np.zeros((1, session.get_inputs()[1].shape[1]), np.float32)
+    state = np.zeros((1, session.get_inputs()[2].shape[1]), np.float32)
     for obs, reward, _, action in episode(policy, 4):
-        row = np.float32([gym.spaces.flatten(policy.observation_space, obs)])
-        given = {"obs": row, "reward": np.float32([reward]), "mask": obs["action_mask"][None] > 0}
+        given = {key: part[None] for key, part in obs.items()} | {"reward": np.float32([reward])}
         chosen, state = session.run(["action", "next_state"], given | {"state": state})
         assert chosen == action
     assert state == pytest.approx(policy._memory.states, abs=1e-5)

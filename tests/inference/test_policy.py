@@ -1,7 +1,6 @@
 import numpy as np
 import onnxruntime
 import pytest
-import torch
 from gymnasium.vector.utils import concatenate, create_empty_array
 from helpers import train
 from tasks import Scripted
@@ -46,9 +45,8 @@ def test_a_masked_policy_and_its_export_pick_the_best_legal_action(cli):
     assert policy.q_values(obs[0]).tolist() == pytest.approx([1, 2, 3, 4], abs=0.2)
     assert policy.act(obs, mask=masks).tolist() == [4, 2, 1]
     assert policy.act(obs[1], mask=masks[1]) == 2
-    for unmasked in lambda: policy.act(obs[0]), lambda: policy(torch.from_numpy(obs)):
-        with pytest.raises(ValueError, match="needs the environment's mask"):
-            unmasked()
+    with pytest.raises(ValueError, match="needs the environment's mask"):
+        policy.act(obs[0])
     for bad, message in (
         (masks[0], "one mask each"),
         (masks * 0, "no legal"),
@@ -56,7 +54,7 @@ def test_a_masked_policy_and_its_export_pick_the_best_legal_action(cli):
     ):
         with pytest.raises(ValueError, match=message):
             policy.act(obs, mask=bad)
-    assert "obs and mask" in cli(run.run_dir, "--which=last", command="export")[1]
+    assert "inputs: obs, mask." in cli(run.run_dir, "--which=last", command="export")[1]
     session = onnxruntime.InferenceSession("policy.onnx")
     assert session.run(["action"], {"obs": obs, "mask": masks > 0})[0].tolist() == [4, 2, 1]
 

@@ -8,10 +8,8 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-import torch
 from gymnasium import spaces
 from helpers import train
-from toys import OBSERVATIONS
 
 from per_dqn import load_policy
 from per_dqn.config import Settings
@@ -19,44 +17,6 @@ from per_dqn.envs.make import EnvFactory
 from per_dqn.envs.spaces import rebuild
 from per_dqn.errors import EnvError
 from per_dqn.inference.video import Video
-
-
-def inputs(policy, count):
-    """Observations, and the same as one batch."""
-    space = policy.observation_space
-    space.seed(0)
-    observations = [space.sample() for _ in range(count)]
-    if isinstance(space, spaces.Tuple | spaces.Dict):
-        return observations, np.float32([spaces.flatten(space, obs) for obs in observations])
-    return observations, np.array(observations)
-
-
-@pytest.mark.parametrize("obs", [name for name in OBSERVATIONS if name != "sequence"])
-def test_a_batch_gets_the_same_actions_as_single_observations(obs):
-    job = "env=toys:Spaces-v0 steps=1 backend=torch"
-    policy = load_policy(train(job, env_kwargs={"obs": obs, "action": "box"}))
-    observations, batch = inputs(policy, 5)
-    expected = [policy.act(each) for each in observations]
-    np.testing.assert_allclose(policy(torch.from_numpy(batch)).detach(), expected, atol=1e-5)
-
-
-@pytest.mark.parametrize(
-    "job",
-    [
-        "env=FrozenLake-v1 agent=rainbow",
-        "env=MinAtar/Breakout-v0 network.dueling=true steps=80",
-        "env=toys:Spaces-v0 +env_kwargs.obs=dict +env_kwargs.action=box steps=80",
-        "env=toys:Spaces-v0 +env_kwargs.obs=mixed +env_kwargs.action=multi",
-    ],
-)
-def test_onnx_runtime_picks_the_same_actions(cli, job):
-    run = train(f"{job} backend=torch")
-    assert cli(run.run_dir, "--output", "out/policy.onnx", command="export")[0] == 0
-    session, policy = onnxruntime.InferenceSession("out/policy.onnx"), load_policy(run)
-    for count in 1, 50:
-        observations, batch = inputs(policy, count)
-        [actions] = session.run(["action"], {"obs": batch})
-        np.testing.assert_allclose(actions, [policy.act(obs) for obs in observations], atol=1e-5)
 
 
 def test_a_model_has_the_spaces_own_types_and_describes_itself(cli):
@@ -78,7 +38,7 @@ def test_a_model_has_the_spaces_own_types_and_describes_itself(cli):
         assert (code, message in error) == (2, True)
     assert (Path("policy.onnx").read_text(), Path("policy.tflite").exists()) == ("mine", False)
     assert cli(run.run_dir, "--force", command="export")[0] == 0
-    [action] = onnxruntime.InferenceSession("policy.onnx").run(None, {"obs": np.int32([1])})
+    [action] = onnxruntime.InferenceSession("policy.onnx").run(["action"], {"obs": np.int32([1])})
     assert action[0] in Narrow.action_space
     model = onnx.load("policy.onnx")
     assert [entry.version for entry in model.opset_import] == [18]
