@@ -66,6 +66,7 @@ def build(
 ) -> Iterator[Run]:
     """`make_source` replaces the local collector. A run that is not `new` is spared refusals."""
     with restored(), shared_compilation(console.say), contextlib.ExitStack() as stack:
+        stack.enter_context(footprint.explained())
         callbacks = parts.build_callbacks(settings, callbacks)
         factory, probed = probe.hand_over(EnvFactory.of(settings))
         instances = stack.enter_context(contextlib.closing(EnvInstances(factory, probed)))

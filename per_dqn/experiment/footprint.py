@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -18,12 +19,15 @@ from per_dqn.envs.actions import actions_for
 from per_dqn.envs.observations import ImageObservations, MixedObservations, Observations
 from per_dqn.envs.spaces import leaves
 from per_dqn.envs.task import Task
-from per_dqn.errors import SettingsError
+from per_dqn.errors import RunError, SettingsError
 from per_dqn.experiment.parts import build_fields
+from per_dqn.replay.counts import Counts
 
 _SCHEME_BYTES = 80
 _WEIGHT_BYTES = 20  # Weights, target weights, gradients and Adam's two moments, in float32.
 _VALUE_BYTES = 16  # A layer's output and its gradient, for this state and the next.
+_GUIDE_WIDTH = 64
+_STILL_TO_LOAD = 300 * 10**6  # Of address space, for kernels, threads and late imports.
 
 
 def checked_task(settings: Settings, env: gym.Env, first: Any = None, stored: Any = None) -> Task:
@@ -47,22 +51,39 @@ def limit(root: Path = Path("/")) -> int:
     return min([psutil.virtual_memory().total, *_group_limits(root)])
 
 
+@contextlib.contextmanager
+def explained() -> Iterator[None]:
+    """For what no estimate can know, such as a user's network or priority scheme."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # torch has no type for this on a CPU.
+        if not isinstance(error, MemoryError) and "DefaultCPUAllocator" not in str(error):
+            raise
+        raise RunError(
+            "the run is out of memory; lower replay.capacity, agent.batch_size or the network's "
+            f"size, or give it more. {error}"
+        ) from error
+
+
 def weight_count(widths: list[int]) -> int:
     return sum(inputs * outputs for inputs, outputs in pairwise(widths))
 
 
 def _check(needs: dict[str, int]) -> None:
-    total, present = sum(needs.values()), limit()
+    total = sum(needs.values())
+    present, where = min([(limit(), "here"), *_left_by_ulimit()])
     if total > present:
         cause = max(needs, key=needs.__getitem__)
         raise SettingsError(
             f"{cause} needs {needs[cause] / 1e9:,.1f} GB, and the run {total / 1e9:,.1f} GB in "
-            f"all, but it has {present / 1e9:,.1f} GB of memory here; lower it"
+            f"all, but it has {present / 1e9:,.1f} GB of memory {where}; change that setting, or "
+            "give it more"
         )
 
 
 def _needs(settings: Settings, task: Task) -> dict[str, int]:
-    """Under the setting to lower."""
+    """Under the setting to change."""
     observations, actions, network = task.observations, task.actions.size, settings.network
     parts = observations.parts if isinstance(observations, MixedObservations) else [observations]
     inputs = sum(math.prod(part.shape) for part in parts)
@@ -81,6 +102,11 @@ def _needs(settings: Settings, task: Task) -> dict[str, int]:
         needs[f"agent.critics={critics}"] = critics * (
             convolutions + _WEIGHT_BYTES * dense + hidden
         )
+    if settings.explore == "deep":
+        counts = Counts(math.prod(observations.shape), 1).state_dict()["tables"].nbytes * actions
+        guide = convolutions + _WEIGHT_BYTES * _GUIDE_WIDTH * (features + actions)
+        # Resuming holds the counts twice.
+        needs[f"explore=deep, {_with(inputs, actions)},"] = 2 * counts + guide
     return {cause: int(size) for cause, size in needs.items()} | _replay_needs(settings, task)
 
 
@@ -123,6 +149,17 @@ def _replay_needs(settings: Settings, task: Task) -> dict[str, int]:
     extras = sum(math.prod(field.shape) * np.dtype(field.dtype).itemsize for field in fields)
     item_bytes = obs_bytes + task.actions.blank.nbytes + extras + 8 + _SCHEME_BYTES
     return {f"replay.capacity={capacity}": capacity * item_bytes}
+
+
+def _left_by_ulimit() -> Iterator[tuple[int, str]]:
+    """These limits count what is mapped and never touched, and the libraries take much of it."""
+    if sys.platform == "linux":  # Others do not enforce them.
+        process = psutil.Process()
+        used = process.memory_info()
+        limits = ("-v", psutil.RLIMIT_AS, used.vms), ("-d", psutil.RLIMIT_DATA, used.data)
+        for flag, kind, taken in limits:
+            if (allowed := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                yield max(allowed - taken - _STILL_TO_LOAD, 0), f"left under ulimit {flag}"
 
 
 def _group_limits(root: Path) -> Iterator[int]:

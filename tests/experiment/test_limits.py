@@ -6,24 +6,27 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
+import torch
 from helpers import ROOT, TINY, final_state, settings_for, train
 from processes import as_python, finish, fork
 
 from per_dqn.config.limits import check_yaml
 from per_dqn.envs.make import make_env
-from per_dqn.errors import SettingsError
-from per_dqn.experiment import footprint, launch
+from per_dqn.errors import RunError, SettingsError
+from per_dqn.experiment import footprint, launch, parts
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(40))
 DEEP_ALIASES = "a0: &a0 x\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}]\n" for i in range(99))
 
 
-def refusal(*arguments, script="train.py"):
+def refusal(*arguments, script="train.py", kind="AS"):
     def capped():
         resource = pytest.importorskip("resource")
-        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**30,) * 2)
+        used = getattr(psutil.Process().memory_info(), "vms" if kind == "AS" else "data")
+        resource.setrlimit(getattr(resource, f"RLIMIT_{kind}"), (used + 2**30,) * 2)
         resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
         footprint.limit = lambda: 16 * 10**9
         as_python(ROOT / script, *arguments)
@@ -38,7 +41,29 @@ def refusal(*arguments, script="train.py"):
 @pytest.mark.parametrize("what", ["inputs", "actions"])
 def test_a_huge_space_is_refused_with_both_sizes(what):
     message = refusal("env=faulty:Huge-v0", f"+env_kwargs.{what}={10**8}")
-    assert re.search(rf"100,000,000 {what}.* needs [\d,.]+ GB.* has 16.0 GB", message)
+    assert re.search(rf"100,000,000 {what}.* needs [\d,.]+ GB.* has 0.\d GB", message)
+
+
+@pytest.mark.parametrize(("kind", "flag"), [("AS", "-v"), ("DATA", "-d")])
+def test_a_buffer_past_a_ulimit_is_refused(kind, flag):
+    message = refusal("replay.capacity=8e7", kind=kind)  # The machine has room for it.
+    assert re.search(rf"replay.capacity=80000000 needs .* left under ulimit {flag};", message)
+
+
+def test_deep_exploration_is_refused_where_its_counts_do_not_fit(monkeypatch):
+    monkeypatch.setattr(footprint, "limit", lambda: 3 * 10**9)  # The counts alone take 3.3 GB.
+    job = "env=faulty:Huge-v0 +env_kwargs.actions=200000 network.hidden=[16]"
+    with make_env(settings_for(job)) as env:
+        footprint.checked_task(settings_for(job), env)
+        with pytest.raises(SettingsError, match=r"^explore=deep, .* 200,000 actions, needs"):
+            footprint.checked_task(settings_for(f"{job} explore=deep"), env)
+
+
+@pytest.mark.parametrize("library", [np, torch])
+def test_a_shortage_that_no_estimate_foresaw_is_explained(library, monkeypatch):
+    monkeypatch.setattr(parts, "build_learner", lambda *_: library.empty(2**59))
+    with pytest.raises(RunError, match=r"out of memory; lower replay\.capacity"):
+        train()
 
 
 @pytest.mark.parametrize(
