@@ -11,7 +11,9 @@ from per_dqn.analysis.stored_replay import StoredReplay
 from per_dqn.errors import RunError
 
 _BINS = 12
+_SHARES = np.array([0, 0.01, *np.linspace(0.03, 0.97, _BINS), 0.99])  # Below the bins' edges.
 _RANKED_ON = 50_000  # Transitions, which are enough to pick the numbers to show.
+_MOST_CELLS = 10_000_000  # Transitions times numbers: wide observations are ranked on fewer.
 _MOST_ACTIONS = 8  # That are listed one by one.
 _RARE = 0.05  # The share of the transitions whose values count as high, or as low.
 
@@ -46,31 +48,28 @@ class Draws:
     def share_of_top_tenth(draws: np.ndarray) -> float:
         return np.sort(draws)[-max(len(draws) // 10, 1) :].sum() / (draws.sum() or 1)
 
-    def ratios(self, values: Any, every: int = 1) -> pd.DataFrame:
+    def ratios(self, values: Any) -> dict[str, np.ndarray]:
         """In bins of about equal counts: the `middle` value, and the `ratio` of the draws."""
-        columns = {"value": np.asarray(values), "actual": self.actual, "uniform": self.uniform}
-        rows = pd.DataFrame({name: each[::every] for name, each in columns.items()}, dtype=float)
-        rows = rows.dropna()
-        edges = np.unique(rows["value"])
-        if len(edges) > 2 * _BINS:
-            # The tails get bins of their own, as rare transitions are what priorities are for.
-            shares = [0, 0.01, *np.linspace(0.03, 0.97, _BINS), 0.99]
-            edges = np.unique(np.quantile(rows["value"], shares))
-        bins = rows.groupby(np.searchsorted(edges, rows["value"], "right"))
-        sums = bins.sum().assign(middle=bins["value"].median()).query("uniform > 0")
-        return sums.assign(ratio=sums["actual"] / sums["uniform"])
+        values = np.asarray(values, float)
+        known = ~np.isnan(values)
+        values, bins = values[known], _bins(values[known])
+        actual, uniform = (np.bincount(bins, each[known]) for each in (self.actual, self.uniform))
+        used = np.flatnonzero(uniform)
+        middle = np.array([np.median(values[bins == each]) for each in used])
+        return {"middle": middle, "ratio": actual[used] / uniform[used]}
 
     @functools.cached_property
     def telling_numbers(self) -> list[str]:
         """The observation's numbers that vary, those that say most about the draws first."""
-
-        def unevenness(name: str) -> float:
-            bins = self.ratios(self.table[name], every=len(self.table) // _RANKED_ON + 1)
-            return -np.average(abs(bins["ratio"] - 1), weights=bins["uniform"])
-
-        names = [name for name in self.table if re.match(r"obs($|[.\[])", name)]
-        varying = [name for name in names if self.table[name].min() < self.table[name].max()]
-        return sorted(varying, key=unevenness)
+        names = [name for name in self.table.columns if re.match(r"obs($|[.\[])", name)]
+        numbers = self.table[names]
+        numbers = numbers.loc[:, numbers.min() < numbers.max()]
+        count = min(_RANKED_ON, _MOST_CELLS // max(numbers.shape[1], 1) + 1)
+        rows = np.random.default_rng(0).permutation(len(numbers))[:count]
+        excess = (self.actual - self.uniform)[rows]
+        columns = numbers.iloc[rows].to_numpy(float).T
+        unevenness = np.array([abs(np.bincount(_bins(each), excess)).sum() for each in columns])
+        return numbers.columns[np.argsort(-unevenness, kind="stable")].tolist()
 
     @functools.cached_property
     def groups(self) -> list[Group]:
@@ -100,6 +99,15 @@ class Draws:
         in_flight = settings.num_envs * (settings.agent.n_step + 1)
         ended = demo | (episodes["step"].transform("max") <= self._stored.step - in_flight)
         return (episodes["episode_step"].transform("max") - table["episode_step"]).where(ended)
+
+
+def _bins(values: np.ndarray) -> np.ndarray:
+    """Each value's bin. The tails get their own, since priorities are for rare transitions."""
+    ordered = np.sort(values)
+    edges = np.unique(ordered)
+    if len(edges) > 2 * _BINS:
+        edges = ordered[np.ceil(_SHARES * (len(values) - 1)).astype(int)]
+    return np.searchsorted(edges, values, "right")
 
 
 def _extremes(column: pd.Series, name: str) -> dict[str, pd.Series]:

@@ -65,8 +65,8 @@ def table_of(stored: StoredReplay, images: bool = False) -> "pd.DataFrame":
 def _what_the_reward_sums(table: "pd.DataFrame", settings: Settings) -> str:
     n, gamma = settings.agent.n_step, f"{settings.agent.gamma:g}"
     if "rewards_summed" in table:  # A run may have fitted both to its task.
-        n, going = table["rewards_summed"].max(), table[table["discount"] > 0]
-        gammas = np.unique((going["discount"] ** (1 / going["rewards_summed"])).round(5))
+        summed, discount = table["rewards_summed"], table["discount"]
+        n, gammas = summed.max(), np.unique((discount ** (1 / summed))[discount > 0].round(5))
         gamma = " or ".join(f"{each:g}" for each in gammas) or gamma
     words = "The reward is that of one step."
     if n > 1:

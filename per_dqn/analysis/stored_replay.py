@@ -152,12 +152,13 @@ def _numbers(
 def _in_users_units(observations: VectorObservations, rows: np.ndarray) -> np.ndarray:
     """A number may be stored twice, from different origins. The nearer one kept more digits."""
     distances = rows / observations.gain.astype(float)
-    values = np.empty((len(rows), observations.source.max() + 1))
-    for place in range(values.shape[1]):
-        own = np.flatnonzero(observations.source == place)
-        best = own[abs(distances[:, own]).argmin(1)]
-        values[:, place] = distances[np.arange(len(rows)), best] + observations.origin[best]
-    return values
+    values, source = distances + observations.origin, observations.source
+    first = np.unique(source, return_index=True)[1]
+    second = np.setdiff1d(np.arange(len(source)), first)
+    twin = first[source[second]]
+    nearer = abs(distances[:, second]) < abs(distances[:, twin])
+    values[:, twin] = np.where(nearer, values[:, second], values[:, twin])
+    return values[:, first]
 
 
 def _image(observations: ImageObservations, stored: np.ndarray) -> np.ndarray:

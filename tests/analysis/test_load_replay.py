@@ -14,6 +14,7 @@ from gymnasium import spaces
 from helpers import ROOT, train
 
 import per_dqn
+from per_dqn.analysis import replay_draws
 from per_dqn.analysis.replay_draws import Draws
 from per_dqn.analysis.replay_report import write_report
 from per_dqn.replay import Uniform
@@ -154,6 +155,24 @@ def test_the_report_finds_what_is_favoured():
     assert draws.telling_numbers == ["obs[1]", "obs[0]"]
     assert draws.groups[0] == ("High reward (5 or more)", 0.1, 22, 5.5)
     assert draws.share_of_top_tenth(draws.actual) == 0.55
+
+
+def test_ratios_are_those_of_the_values_that_are_known():
+    draws = Draws(pd.DataFrame({"draws": [1, 3, 8, 0], "uniform_draws": 1.0}), stored=None)
+    bins = draws.ratios([5, 5, 7, np.nan])
+    assert (bins["middle"].tolist(), bins["ratio"].tolist()) == ([5, 7], [2 / 3, 8 / 3])
+
+
+def test_wide_observations_are_ranked_with_bounded_work(monkeypatch):
+    numbers = np.random.default_rng(0).random((2000, 500))
+    table = pd.DataFrame(numbers).add_prefix("obs.")
+    table = table.assign(draws=1 + 5 * (numbers[:, 321] > 0.9), uniform_draws=1.0)
+    sizes, bins = [], replay_draws._bins
+    monkeypatch.setattr(replay_draws, "_MOST_CELLS", 100_000)
+    monkeypatch.setattr(replay_draws, "_bins", lambda each: sizes.append(len(each)) or bins(each))
+    monkeypatch.setattr(pd.Series, "min", None)  # pandas takes milliseconds for a column alone.
+    assert Draws(table, stored=None).telling_numbers[0] == "obs.321"
+    assert sum(sizes) == pytest.approx(100_000, rel=0.01)
 
 
 def test_the_report_of_an_older_run_says_what_it_shows_and_replaces_only_itself(cli):
