@@ -57,8 +57,8 @@ def export(
     inputs = _observation_names(policy.observation_space, [*graph.extras, *graph.outputs])
     inputs += graph.extras
     ends = *program.model.graph.inputs, *program.model.graph.outputs
-    for value, name in zip(ends, inputs + graph.outputs, strict=True):
-        value.name = name
+    for end, name in zip(ends, inputs + graph.outputs, strict=True):
+        end.name = name
     NameFixPass()(program.model)  # An inner value gives way to a key of its name, such as "linear".
     model = program.model_proto
     for node in model.graph.node:
