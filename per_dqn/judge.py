@@ -105,7 +105,8 @@ def judge(
         return Finding(mean, None, ONE_SAMPLE if len(values) > 1 else None)
 
     # How far one more episode could fall below the mean, or rise above it, and by which return.
-    falls, rises = [(mean - values.min(), None)], [(values.max() - mean, None)]
+    falls: list[tuple[float, float | None]] = [(mean - values.min(), None)]
+    rises: list[tuple[float, float | None]] = [(values.max() - mean, None)]
     # Ordinary noise reaches this far in as many episodes, and Student's interval covers that.
     usual = (1 + math.sqrt(2 * math.log(seen.episodes or 1))) * returns.std(1, ddof=1).max()
     for index, side in enumerate(returns if seen.episodes else ()):

@@ -10,9 +10,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from operator import truediv
 from pathlib import Path
 
-from benchmarking import races
+from benchmarking import races, workloads
 from benchmarking.races import OURS, Race
 from benchmarking.turns import ONE_THREAD, machine, pin, race, spread, table
 
@@ -23,6 +24,13 @@ SCRIPTS = Path(__file__).resolve().parent
 HEADER = "Work", "Other", "Our speed over theirs", "Their µs a step", "Ours", "Floor"
 PEERS = {"SB3": "stable_baselines3", "SBX": "sbx", "Tianshou": "tianshou"}
 PACKAGES = "torch", "numba", "gymnasium", "stable-baselines3", "sbx-rl", "jax", "tianshou"
+_BREAKDOWNS = {
+    "reference": workloads.REFERENCE,
+    "env=CartPole-v1": "env=CartPole-v1",
+    "Rainbow": workloads.RAINBOW,
+    "SAC": f"{workloads.ACTOR_CRITIC} agent=sac network.hidden=[64,64]",
+    "MinAtar": workloads.MINATAR_DQN,
+}
 
 
 def compare(chosen: dict[str, Race], turns: int) -> str:
@@ -62,12 +70,27 @@ def process(repeats: int) -> str:
     return table(["train.py env=CartPole-v1", ""], rows)
 
 
+def process_against(checkout: Path, repeats: int) -> str:
+    """The default command beside another version's, in turns, with warm caches."""
+    found: dict[Path, list[list[float]]] = {SCRIPTS.parent: [], checkout: []}
+    for _ in range(repeats + 1):
+        for root, runs in found.items():
+            runs.append(json.loads(run_python("-m", "benchmarking.command", str(root))[2]))
+    ours, theirs = (list(zip(*runs[1:], strict=True)) for runs in found.values())
+    rows = [
+        [title, spread(own, 2), spread(other, 2), spread(map(truediv, other, own), 2)]
+        for title, own, other in zip(("to the first step", "training"), ours, theirs, strict=True)
+    ]
+    return table(["train.py env=CartPole-v1, seconds", "Ours", checkout.name, "Ratio"], rows)
+
+
 def breakdown() -> str:
     rows = []
-    for backend, steps in ("fused", "30000"), ("torch", "2000"):
-        found = json.loads(run_python("-m", "benchmarking.breakdown", backend, steps)[2])
-        rows.append([backend, *(f"{microseconds:.1f}" for microseconds in found.values())])
-    return table(["µs a step", *found], rows)
+    for title, job in _BREAKDOWNS.items():
+        found = json.loads(run_python("-m", "benchmarking.breakdown", job)[2])
+        shares = (f"{value / found['total']:.1%}" for value in list(found.values())[:-1])
+        rows.append([title, *shares, f"{found['total']:.0f} µs"])
+    return table(["Share of a step", *found], rows)
 
 
 def run_python(*arguments: str, **variables: str) -> tuple[float, float, bytes]:
@@ -101,9 +124,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=[*default, *races.ON_REQUEST], default=default)
     parser.add_argument("--turns", type=int, default=15, help="turns for each contestant")
-    parser.add_argument(
-        "--repeats", type=int, default=3, help="whole runs of the RL Zoo's settings"
-    )
+    parser.add_argument("--repeats", type=int, default=3, help="whole runs of the command")
     parser.add_argument("--against", type=Path, help="race another checkout, in place of the peers")
     args = parser.parse_args()
     chosen = {name: known[name] for name in args.only if name in known}
@@ -122,7 +143,11 @@ def main() -> None:
     if chosen:
         print(compare(chosen, args.turns), flush=True)
     if "process" in args.only:
-        print(process(args.repeats))
+        print(
+            process_against(args.against.resolve(), args.repeats)
+            if args.against
+            else process(args.repeats)
+        )
     if "breakdown" in args.only:
         print(breakdown())
 

@@ -1,4 +1,4 @@
-"""How often a run ships a worse policy than its last, on tasks with rare losses and exact values."""
+"""How often a run ships a worse policy than its last, on tasks with rare losses."""
 
 import argparse
 import tempfile
@@ -12,7 +12,7 @@ import per_dqn
 
 
 class Gamble(gym.Env):
-    """At each of `stages` steps, action `a` pays `pays[a]`, but with `risks[a]` it costs `loss` too.
+    """At each of `stages` steps, action `a` pays `pays[a]`, less `loss` with chance `risks[a]`.
 
     The observation is the stage, so a policy's value is a sum that can be worked out.
     """

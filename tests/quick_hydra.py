@@ -1,7 +1,7 @@
 """Composing is a third of the tests' time, and most tests choose the same few groups.
 
 So for our own configs, Hydra composes each choice of groups once, and then applies a test's
-values to a copy. Anything else, such as a user's folder or a setting of Hydra's, goes the whole way.
+values to a copy. A user's folder, or a setting of Hydra's, goes the whole way.
 """
 
 import pickle

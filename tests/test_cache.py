@@ -57,6 +57,7 @@ def test_an_editors_lock_file_among_the_sources_is_ignored():
     shutil.copytree(ROOT / "per_dqn", "per_dqn")
     for folder in Path("per_dqn").glob("*/"):
         (folder / ".#operations.py").symlink_to("nobody@nowhere.123")
-    code = "import per_dqn.fused as f, per_dqn.replay as r; r.Uniform().draw(__import__('numpy').ones(1), 1)"
-    status, output = finish(start("-c", f"{code}; print(f.__file__)", PYTHONPATH="."))
+    draw = "b = r.PrioritizedReplayBuffer(1, r.Uniform()); b.add(0, 0, 0, 0, 0); b.sample(1)"
+    code = f"import per_dqn.fused as f, per_dqn.replay as r; {draw}; print(f.__file__)"
+    status, output = finish(start("-c", code, PYTHONPATH="."))
     assert (status, str(ROOT) in output) == (0, False), output

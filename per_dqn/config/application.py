@@ -63,7 +63,7 @@ def hydra_compose(location: Location, lines: Sequence[str], job: int = 0, cwd: s
 def resolving(config: DictConfig) -> Iterator[None]:
     """Within the block, `${hydra:...}` reads this config."""
     with our_hydra(Location()), explained_errors():
-        HydraConfig.instance().cfg = config  # `set_config` would copy it.
+        vars(HydraConfig.instance())["cfg"] = config  # `set_config` would copy it.
         yield
 
 

@@ -89,7 +89,7 @@ def announce(folder: RunFolder, summary: dict[str, Any], console: Console) -> Re
     if summary["success_rate"] is not None:
         final = f"{final.rstrip(',')}, success rate {summary['success_rate']:.0%},"
     stop, earlier = summary["stopped_by"], summary["best_step"] < summary["steps"]
-    lines = [
+    lines: list[Any] = [
         stop and f"Ended early by {stop.replace('StopAt', 'eval.stop_at')}.",
         f"Final return {final} after {summary['steps']:,} steps in {summary['seconds']:.1f} s, "
         f"{summary['steps_per_second']:,.0f} steps/s",

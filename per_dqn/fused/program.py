@@ -17,7 +17,7 @@ from per_dqn.fused.table import Entry, Table
 
 
 class Program:
-    """`inputs` are the buffers that `bind` gives their memory. With threads it has no one `table`."""
+    """`inputs` are the buffers that `bind` gives their memory. With threads, `table` is None."""
 
     def __init__(self, nodes: Sequence[Node], inputs: Sequence[Buffer], threads: int = 1) -> None:
         self._plan, self._buffers = plan(nodes, threads)

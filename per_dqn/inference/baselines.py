@@ -63,8 +63,8 @@ def best_constant(candidates: list[Any], total_return: TotalReturn, episodes: in
 def users_rule(rule: Any, env: Episodes, is_stack: bool) -> Act:
     """`rule` is a function of the observation, or an object with `act` and perhaps `reset`.
 
-    It also gets those of `mask`, `info` and `reward` that it names. Of a stack of frames it gets the
-    newest, unless it is a policy that was trained on stacks.
+    It also gets those of `mask`, `info` and `reward` that it names. Of a stack of frames it gets
+    the newest, unless it is a policy that was trained on stacks.
     """
     function = getattr(rule, "act", rule)
     if not callable(function) or inspect.isclass(rule):

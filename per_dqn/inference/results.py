@@ -50,7 +50,8 @@ class Score:
     @property
     def details(self) -> str:
         success = "" if self.success_rate is None else f"; success rate {self.success_rate:.0%}"
-        return f"{self.finding.spread}{success} {'' if self.against else cut_note(self.played)}".strip()
+        cut = "" if self.against else cut_note(self.played)
+        return f"{self.finding.spread}{success} {cut}".strip()
 
 
 @dataclass(frozen=True, repr=False)

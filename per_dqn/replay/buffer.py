@@ -199,7 +199,7 @@ class PrioritizedReplayBuffer:
         self._scheme.update(slots, errors)
 
     def without_kernels(self) -> str | None:
-        """The part that keeps `adding`, `sampling` and `updating` from standing in for the methods."""
+        """The part, if any, that keeps the three methods below from giving their kernels."""
         if self._update_every > 1:
             return "replay.update_every"
         ours = "per_dqn.replay."

@@ -179,7 +179,7 @@ class NStepWindow(Stage):
             self.sink(*usual, **given)
 
     def _fold_arguments(self) -> tuple[Any, ...]:
-        """The moves say what a transition takes from its last step, or from the worked-out words."""
+        """The moves say what a transition takes from its last step, or from `words`."""
         array, words = self.ring.records.array, self._words.ctypes.data
         folds = {field.name: field.fold for field in self._in_ring} | {"next_obs": Fold.LAST}
         sources = {Fold.SPAN: _SPAN, Fold.ORIGIN: _ORIGIN, Fold.COUNT: _COUNT}

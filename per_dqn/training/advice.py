@@ -76,7 +76,7 @@ def _on_progress(
         advised = f"To give it longer, {extend}.{_remembering(settings)}"
         return f"{_NOT_LEARNED}: its returns went {change}. {advised}"
     if threshold is not None:
-        below = f"This run's last evaluation gave {final:.4g}, below the {threshold:g} that solves its task"
+        below = f"This run ended at {final:.4g}, below the {threshold:g} that solves its task"
         return f"{below}; {extend}.{_remembering(settings)}"
     is_precise = 12 * late.std(ddof=1) < gain * len(late) ** 0.5  # A quarter more would have shown.
     if clearly_above(late, early) and is_precise and not clearly_above(late, middle):

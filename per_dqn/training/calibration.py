@@ -40,7 +40,7 @@ def fields(settings: Settings) -> list[Field]:
 def window(
     settings: Settings, scaling: Scaling, sink: Sink, fields: Sequence[Field]
 ) -> NStepWindow:
-    """It follows the calibrator's choice of n and gamma, through views of the scaling's switches."""
+    """It follows the calibrator's choice of n and gamma, through views of the two switches."""
     flags = (scaling.one_step, scaling.undiscounted) if scaling.scales_values else ()
     switches = [flag.numpy().reshape(1) for flag in flags]
     return NStepWindow(settings.stored_steps, settings.agent.gamma, sink, fields, *switches)

@@ -115,7 +115,7 @@ class Collector:
             self._end_episode(index, step, terminal)
 
     def choose(self, step: int) -> None:
-        """Pick the actions of the round that begins at `step`, if one does. It may be done early."""
+        """Pick the actions of the round that begins at `step`, if one does. This may come early."""
         if not (self._waiting_actions or self._failed_reset):
             envs = self.envs
             masks = [*map(_MASK, envs)] if self._masked else None

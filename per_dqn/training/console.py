@@ -41,7 +41,7 @@ class Console:
         self._bar.update(done - self._bar.n)
 
     def episodes(self, label: str) -> Callable[[int], None]:
-        """To call at each state, with its episode's number. Now and then it says how far that is."""
+        """To call at each state, with its episode's number. Now and then it reports progress."""
         steps = episodes = 0
         latest, due = -1, time.monotonic() + _QUIET_SECONDS
 

@@ -33,7 +33,7 @@ class Evidence:
         if self._outcomes is None or not actions:
             return
         row = np.array(actions)
-        if self._outcomes.setdefault(crc32(row), score) != score:
+        if self._outcomes.setdefault(crc32(row.data), score) != score:
             self._outcomes, self._extremes = None, {}
             return
         if len(self._outcomes) > _MOST_OUTCOMES:

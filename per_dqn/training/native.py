@@ -81,7 +81,8 @@ class NativeStep:
     def __init__(self, trainer: "Trainer") -> None:
         self._trainer, self._learner, self._replay = trainer, trainer.learner, trainer.replay
         self._backend: Any = trainer.learner.runner
-        self._collector: Any = trainer.collector
+        collector: Any = trainer.collector
+        self._collector = collector
         self._storing: dict[int, list[Entry]] = {}  # For each environment, once it is known how.
         # A program that has been compiled again leaves these in time.
         self._learning = functools.lru_cache(_PROGRAMS_KEPT)(self._learning_entries)
@@ -94,8 +95,8 @@ class NativeStep:
         self._env: int | None = None
         self._update: Compiled | None = None
         self._acting: Compiled | None = None  # The program by which the policy last acted.
-        self._policy = self._collector.explorer.policy
-        self._collector.explorer.policy = self._act
+        self._policy = collector.explorer.policy
+        collector.explorer.policy = self._act
 
     def close(self) -> None:
         self._collector.explorer.policy = self._policy
@@ -214,7 +215,7 @@ class NativeStep:
         ]
 
     def _learn_to_store(self, index: int) -> None:
-        """The first transitions go the plain way, and show the window and the buffer their types."""
+        """The first transitions go the plain way, and show the buffer their types."""
         window = self._collector.stages[index]
         folding, rows = window.calls()
         if adding := self._replay.adding(window.ring, rows):

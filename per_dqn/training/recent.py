@@ -12,16 +12,16 @@ _KEPT = 32
 
 
 class RecentUpdates:
-    """A ring. Its columns are the ids, weights and errors, the items added, the loss and the value."""
+    """A ring, with columns of ids, weights, errors, items added, losses and mean values."""
 
     def __init__(self, batch_size: int) -> None:
         rows = [np.zeros((_KEPT, batch_size), kind) for kind in (np.int64, np.float32, np.float32)]
-        self._columns = *rows, np.zeros(_KEPT, np.int64), *np.zeros((2, _KEPT))
+        self._columns: Any = *rows, np.zeros(_KEPT, np.int64), *np.zeros((2, _KEPT))
         self._count = np.zeros(1, np.int64)
 
     def note(self, batch: Batch, errors: Any, added: int, report: np.ndarray) -> None:
         errors = errors if type(errors) is np.ndarray else checks.vector("td_errors", errors)
-        found = batch.ids, batch.weights, errors, added, report
+        found: Any = batch.ids, batch.weights, errors, added, report
         _note(self._count, *self._columns, *found)
 
     def noting(self, batch: Batch, report: np.ndarray, added: np.ndarray) -> Call:

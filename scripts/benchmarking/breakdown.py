@@ -8,22 +8,26 @@ import time
 from collections import defaultdict
 from typing import Any
 
+from gymnasium.wrappers import TimeLimit
+
 from benchmarking import workloads
-from per_dqn.agents.learner import Learner
-from per_dqn.envs.episodes import Episodes
-from per_dqn.replay import PrioritizedReplayBuffer
+from per_dqn.fused.audit import Auditor
+from per_dqn.training.calibration import Calibrator
 from per_dqn.training.loop import Trainer
 from per_dqn.training.monitor import Monitor
+from per_dqn.training.native import NativeStep
+
+_STEPS = 50_000
 
 
-def measure(backend: str, steps: int) -> dict[str, float]:
-    """Microseconds per step of the reference workload, timers included. Call once per process."""
+def measure(job: str) -> dict[str, float]:
+    """Microseconds per step of 50,000, timers included. Call once per process."""
     parts: dict[str, list[tuple[type, str]]] = {
-        "environment": [(Episodes, "step"), (Episodes, "reset")],
-        "acting": [(Learner, "act")],
-        "storing": [(PrioritizedReplayBuffer, "add")],
-        "learning": [(Trainer, "learn")],
-        "logging": [(Monitor, "visit")],
+        "environment": [(TimeLimit, "step"), (TimeLimit, "reset")],
+        "native call": [],
+        "refits": [(Calibrator, "refit")],
+        "audits": [(Auditor, "audit")],
+        "logging and saving": [(Monitor, "_record"), (Monitor, "_save")],
         "total": [(Trainer, "run")],
     }
     seconds: dict[str, float] = defaultdict(float)
@@ -45,13 +49,19 @@ def measure(backend: str, steps: int) -> dict[str, float]:
     for part, methods in parts.items():
         for owner, name in methods:
             setattr(owner, name, timed(part, getattr(owner, name)))
-    changes = f"backend={backend} steps={steps} train.learning_starts=0 eval.episodes=1"
+    new_table = NativeStep._new_table
+
+    def timed_table(*arguments: Any) -> Any:
+        run, guards = new_table(*arguments)
+        return timed("native call", run), guards
+
+    NativeStep._new_table = timed_table  # type: ignore[method-assign]
     with contextlib.redirect_stdout(io.StringIO()):
-        workloads.per_dqn(workloads.REFERENCE, changes, "eval.max_steps=1")
-    found = {part: in_the_loop[part] / steps * 1e6 for part in parts}
+        workloads.per_dqn(job, f"steps={_STEPS} eval.every=0 eval.episodes=1 eval.max_steps=1")
+    found = {part: in_the_loop[part] / _STEPS * 1e6 for part in parts}
     total = found.pop("total")
-    return found | {"rest": total - sum(found.values()), "total": total}
+    return found | {"other Python": total - sum(found.values()), "total": total}
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(sys.argv[1], int(sys.argv[2]))))
+    print(json.dumps(measure(sys.argv[1])))

@@ -1,11 +1,13 @@
-"""What a user might write: a residual network with LayerNorm, and one more term in the loss."""
+"""What a user might write: a residual network with LayerNorm, a field, and a term in the loss."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor, nn
 
 from per_dqn.agents import DQN
 from per_dqn.agents.transfer import Tensors
+from per_dqn.replay import Field
 
 
 class Residual(nn.Module):
@@ -20,6 +22,13 @@ class Residual(nn.Module):
     def forward(self, obs: Tensor) -> Tensor:
         features = self.first(obs)
         return self.last(features + self.block(features))
+
+
+class Clock(Field):
+    name = "clock"
+
+    def read(self, env: Any) -> float:
+        return float(env.length)
 
 
 class Conservative(DQN):

@@ -118,10 +118,16 @@ def _wide_sac(changes: str) -> Contestant:
     return Contestant(train, PENDULUM, 120, 25, pinned=False)
 
 
+def _default(changes: str, turn: int) -> Contestant:
+    train = partial(per_dqn, f"env=CartPole-v1 steps={workloads.ENDLESS} eval.every=0", changes)
+    return Contestant(train, CARTPOLE, 1500, turn)
+
+
 def _taxi(masked: str) -> Contestant:
     return Contestant(partial(per_dqn, workloads.MASKED, f"action_mask={masked}"), TAXI, 200, 600)
 
 
+_OWN_PARTS = "replay.fields=[benchmarking.own_code.Clock] replay.stages=[per_dqn.replay.Stage]"
 _OPTIONS = {
     "replay=uniform": _cartpole("replay=uniform", 3000),
     "no scaling": _cartpole("normalize.observations=false normalize.values=false", 3000),
@@ -154,6 +160,12 @@ ON_REQUEST = {
             "threads=1": _wide_sac("threads=1"),
             "backend=torch": _wide_sac(f"backend=torch threads={os.cpu_count()}"),
         },
+    ),
+    "memory": Race("memory=true, CartPole", {OURS: _default("memory=true", 400)}),
+    "deep": Race("explore=deep, CartPole", {OURS: _default("explore=deep", 800)}),
+    "plain": Race(
+        "The reference workload, with a user's field and stage",
+        {OURS: _cartpole(_OWN_PARTS, 2000), "built-in parts": _cartpole("", 3000)},
     ),
     "masks": Race("DQN, Taxi, with masks", {OURS: _taxi("true"), "without": _taxi("false")}),
     "compiled": Race(

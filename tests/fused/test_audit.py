@@ -136,7 +136,7 @@ def test_audits_come_at_doubling_intervals_and_after_each_recompilation(audits, 
 
 
 class Rough(nn.Sequential):
-    """The first bias has a true gradient of 0, and the last two values always tie but for rounding."""
+    """The first bias has a true gradient of 0, and the two values tie but for rounding."""
 
     def __init__(self, input_shape, outputs):
         layers = (

@@ -1,4 +1,4 @@
-"""docs/compiler.md lists torch's functions by name. torch's own samples hold the list to account."""
+"""docs/compiler.md lists torch's functions by name. torch's own samples check that list."""
 
 import re
 

@@ -65,7 +65,7 @@ def test_a_usual_step_is_one_native_call(monkeypatch):
         self.run = lambda: calls.append(1) or run()
 
     class Watcher:
-        next_step, counts = 600, []  # noqa: RUF012
+        next_step, counts = 600, []
 
         def visit(self, step):
             self.counts.append(len(calls))
