@@ -55,7 +55,7 @@ def measure(job: str) -> dict[str, float]:
         run, guards = new_table(*arguments)
         return timed("native call", run), guards
 
-    NativeStep._new_table = timed_table  # type: ignore[method-assign]
+    NativeStep._new_table = timed_table  # type: ignore[method-assign, assignment]
     with contextlib.redirect_stdout(io.StringIO()):
         workloads.per_dqn(job, f"steps={_STEPS} eval.every=0 eval.episodes=1 eval.max_steps=1")
     found = {part: in_the_loop[part] / _STEPS * 1e6 for part in parts}

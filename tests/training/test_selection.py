@@ -123,7 +123,7 @@ def test_a_task_that_fails_now_and_then_is_not_called_exact():
         def step(self, action):
             return np.ones(1, "f"), float(action and self.np_random.random() > 0.1), True, False, {}
 
-    summary = train(f"{JOB} eval.episodes=2", env=Fickle).summary
+    summary = train(f"{JOB} eval.episodes=2 seed=1", env=Fickle).summary
     assert (summary["final_return"], summary["final_basis"]) == (1, None)
     assert summary["final_interval"] == pytest.approx([0.025**0.5, 1], abs=0.03)  # Clopper-Pearson.
 
