@@ -57,6 +57,7 @@ class Learner(abc.ABC):
         self.task, self.device = task, torch.device(device)
         self.networks = nn.ModuleDict()
         self.optimizers: dict[str, Adam] = {}
+        self._adopting: list[tuple[Adam, nn.Module]] = []  # Not those that a subclass puts there.
         self.target_updates: list[TargetUpdate] = []
         self.scaling = architecture.scaling(settings, task).on(self.device)
         self.runner: Backend = TorchBackend(self)
@@ -179,13 +180,13 @@ class Learner(abc.ABC):
             module.training = False
         shared = self.settings
         self.optimizers[name] = Adam(network.parameters(), shared.adam_eps, shared.max_grad_norm)
+        self._adopting.append((self.optimizers[name], network))
         return network
 
     def adopt_parameters(self) -> None:
         """Before an update, since a callback may have thawed or replaced a layer."""
-        for name, adam in self.optimizers.items():
-            if name in self.networks:
-                adam.adopt(self.networks[name].parameters())
+        for adam, network in self._adopting:
+            adam.adopt(network.parameters())
 
     def add_target(self, name: str, network: Module, delay: int = 1) -> Module:
         """A copy that follows the network, once in `delay` times `agent.target_every` updates."""

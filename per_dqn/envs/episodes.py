@@ -1,5 +1,6 @@
 """One environment's endless run of episodes, in the agent's terms, restorable in mid-episode."""
 
+import random
 import time
 from collections.abc import Callable
 from typing import Any
@@ -70,7 +71,13 @@ class Episodes:
     @property
     def trace(self) -> int:
         """Equal for episodes with the same observations and rewards."""
-        return hash((*self._checksums, self.score))
+        return hash((*self._checksums, self.score.hex()))  # -1.0 and -2.0 have the same hash.
+
+    def may_have_drawn(self) -> bool:
+        """Whether random numbers may have had a part in this episode."""
+        if self._info.get("prob") == 1:  # Gymnasium's tabular tasks draw even a sure outcome.
+            return False
+        return self._generators.have_been_used() or self.call(_own_generators_used, self.seed)
 
     def repeats(self, steps: int) -> bool:
         """Whether so many of the last steps have all given the same observation and reward."""
@@ -214,6 +221,17 @@ class Episodes:
             f"after step {self.length} of an episode, an observation lies far outside its space "
             f"{one_line(self.task.observations.space)}: got {shown(obs)}; it is used as it came"
         )
+
+
+def _own_generators_used(env: gym.Env, seed: int) -> bool:
+    """Of one that is not Gymnasium's, it is enough that the environment holds it."""
+    fresh = gym.utils.seeding.np_random(seed)[0].bit_generator.state
+    return any(
+        name != "_np_random" or repr(value.bit_generator.state) != repr(fresh)  # type: ignore[union-attr]
+        for layer in interface.layers(env)
+        for name, value in vars(layer).items()
+        if isinstance(value, np.random.Generator | np.random.RandomState | random.Random)
+    )
 
 
 def _plausible_range(observations: Any) -> np.ndarray | None:

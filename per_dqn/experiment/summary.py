@@ -9,6 +9,7 @@ from per_dqn import __version__
 from per_dqn.analysis.result import Result
 from per_dqn.experiment.build import Run
 from per_dqn.judge import Finding, number
+from per_dqn.replay import PrioritizedReplayBuffer
 from per_dqn.run.archive import FORMAT, DamagedError
 from per_dqn.run.folder import RunFolder, shell_word
 from per_dqn.training.advice import advice
@@ -40,7 +41,7 @@ def of(
         with contextlib.suppress(DamagedError):  # The user has been warned of that.
             curves = folder.read_curves(metrics_crc, _POINTS_FOR_ADVICE)
             earlier = best["mean"] if selection.winner["step"] < trainer.step else None
-            advised = advice(settings, curves, threshold, earlier)
+            advised = advice(settings, curves, threshold, earlier, _largest_reward(trainer.replay))
     versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
     return {
         "format": FORMAT,
@@ -71,6 +72,10 @@ def of(
         "sources": sources,
         "versions": {"per-dqn": __version__, "python": platform.python_version(), **versions},
     }
+
+
+def _largest_reward(replay: PrioritizedReplayBuffer) -> float:
+    return float(abs(replay.column("reward", replay.ids_since())).max()) if len(replay) else 0.0
 
 
 def announce(folder: RunFolder, summary: dict[str, Any], console: Console) -> Result:

@@ -1,8 +1,8 @@
 """Holds a compiled function to torch itself, on the run's own data, and leaves no trace.
 
 The two round differently, and rounding can flip a ReLU or an argmax. No fixed tolerance tells that
-from a fault. So where they differ, torch runs again with its weights and gradients shaken by about
-a rounding. A difference is a fault if torch's own results don't move that far.
+from a fault. So where they differ, torch runs again with its numbers shaken by about a rounding.
+A difference is a fault if torch's own results don't move that far.
 """
 
 import enum
@@ -14,9 +14,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from per_dqn.agents.adam import Adam
 from per_dqn.fused.compiled import Compiled, gradients_kept, memory_of
+from per_dqn.fused.interception import Choices
 
 _TOLERANCE = 1e-3  # Of a result's size, or of a tensor's change.
 _ROUNDING = 2.0**-23
@@ -89,9 +91,9 @@ class Auditor:
     def _on_program(self) -> list[np.ndarray]:
         return [] if self._compiled.run() else [each.copy() for each in self._compiled.outputs]
 
-    def _on_torch(self) -> list[np.ndarray]:
+    def _on_torch(self, change: Callable[[Tensor], Tensor] = lambda x: x) -> list[np.ndarray]:
         compiled = self._compiled
-        given = [torch.tensor(x) if x.ndim else x.item() for x in compiled.program.inputs]
+        given = [change(torch.tensor(x)) if x.ndim else x.item() for x in compiled.program.inputs]
         with gradients_kept(compiled.tensors if compiled.learns else ()):
             return [result.detach().numpy().copy() for result in compiled.on_torch(*given)]
 
@@ -99,18 +101,30 @@ class Auditor:
         rng, size = np.random.default_rng(trial // 2), _SHAKES[trial // 2] * (-1) ** trial
         learner, reached = self._compiled.learner, set(map(id, self._compiled.tensors))
 
-        def noise(like: torch.Tensor) -> torch.Tensor:
+        def noise(like: Tensor) -> Tensor:
             return torch.from_numpy(rng.standard_normal(like.shape, np.float32)) * size
 
         for weight in learner.networks.parameters():
             if id(weight) in reached and weight.dtype == torch.float32:
                 weight.detach().mul_(1 + noise(weight))
-        with _shaking_gradients(learner.optimizers.values(), noise):
-            return self._on_torch()
+
+        def shaken(x: Tensor) -> Tensor:
+            """A whole number may be an index, or lie on a boundary that torch keeps exactly."""
+            return (
+                torch.where(x == x.floor(), x, x * (1 + noise(x))) if x.is_floating_point() else x
+            )
+
+        with (
+            _shaking_gradients(
+                [x for x in learner.optimizers.values() if isinstance(x, Adam)], noise
+            ),
+            Choices(shaken),
+        ):  # Values may tie whatever the weights.
+            return self._on_torch(shaken)
 
 
 @contextmanager
-def _shaking_gradients(optimizers: Any, noise: Callable[[torch.Tensor], Any]) -> Iterator[None]:
+def _shaking_gradients(optimizers: Any, noise: Callable[[Tensor], Any]) -> Iterator[None]:
     """Where the true gradient is 0, rounding is all there is, and Adam makes a whole step of it."""
 
     def step(adam: Adam, lr: Any) -> None:

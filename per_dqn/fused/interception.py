@@ -1,7 +1,7 @@
 """What a recording must see above the dispatcher, where torch's functions are still Python's."""
 
 import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -60,15 +60,20 @@ class Interception(TorchFunctionMode):
 
 
 class Choices(TorchFunctionMode):
-    """Collects what `argmax` chooses among. One action says little of the values behind it."""
+    """Collects what `argmax` chooses among. One action says little of the values behind it.
 
-    def __init__(self) -> None:
+    It then chooses among what `change` makes of them.
+    """
+
+    def __init__(self, change: Callable[[Tensor], Tensor] | None = None) -> None:
         super().__init__()
+        self._change = change
         self.values: list[Tensor] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is Tensor.argmax:
             self.values.append(args[0].clone())
+            args = (self._change(args[0]), *args[1:]) if self._change else args
         return func(*args, **kwargs or {})
 
 

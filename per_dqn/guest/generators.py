@@ -182,6 +182,10 @@ class OwnGenerators:
     def needed(self) -> bool:
         return bool(self._own)
 
+    def have_been_used(self) -> bool:
+        self._swapped(self._note_draws)
+        return bool(self._own.keys() - self._unused.keys())
+
     def reset(self, reset: Callable[..., Any], seed: int) -> Any:
         def seeded_reset() -> Any:
             self._note_draws()

@@ -74,14 +74,21 @@ def set_noise(network: nn.Module, noisy: bool) -> None:
 @contextlib.contextmanager
 def evaluating(network: nn.Module) -> Iterator[None]:
     """Evaluation mode, after which each layer is in the mode that its owner chose."""
-    training = [vars(module) for module in network.modules() if module.training]
-    for attributes in training:
-        attributes["training"] = False  # A module's own `setattr` is slow.
+    training = [module for module in network.modules() if module.training]
+    # An override of `train` may switch more than the flag.
+    overriding = [module for module in training if type(module).train is not nn.Module.train]
+    resting = [inner for outer in overriding for inner in outer.modules() if not inner.training]
     try:
+        for module in training:
+            vars(module)["training"] = False  # A module's own `setattr` is slow.
+        for module in overriding:
+            module.train(False)
         yield
     finally:
-        for attributes in training:
-            attributes["training"] = True
+        for module in overriding:
+            module.train(True)
+        for module in (*training, *resting):
+            vars(module)["training"] = module not in resting
 
 
 class Dueling(nn.Module):

@@ -48,7 +48,8 @@ def _to_format_4(stored: State, folder: Path) -> State:
     learner = stored["trainer"]["learner"]
     learner |= {"fallback": None, "requires_grad": {}, "training": {}}
     for adam in learner["optimizers"].values():
-        adam |= {"places": None, "counts": [adam.pop("count")] * len(adam["means"])}
+        if isinstance(adam, dict) and adam.keys() == {"count", "means", "squares"}:  # It is ours.
+            adam |= {"places": None, "counts": [adam.pop("count")] * len(adam["means"])}
     for stage in stored["trainer"]["collector"].get("windows", ()):
         _count_in_provenance(stage)
     return stored

@@ -7,7 +7,7 @@ import numpy as np
 
 from per_dqn.config import Settings, validate
 from per_dqn.errors import SettingsError
-from per_dqn.judge import clearly_above, number
+from per_dqn.judge import Episode, Seen, clearly_above, judge, number
 
 Curves = Mapping[str, Sequence[tuple[int, float, float]]]  # Points are (step, seconds, value).
 
@@ -16,7 +16,11 @@ _NOT_LEARNED = "This run has not learned"
 
 
 def advice(
-    settings: Settings, curves: Curves, threshold: float | None = None, earlier: float | None = None
+    settings: Settings,
+    curves: Curves,
+    threshold: float | None = None,
+    earlier: float | None = None,
+    largest_reward: float = 0.0,
 ) -> str | None:
     """`threshold` is the return at which the environment counts as solved, if it names one.
 
@@ -35,7 +39,7 @@ def advice(
     if all_alike and (not returns[0] or (enough and not np.ptp(lengths) and not settings.demos)):
         same = f"Every episode returned {returns[0]:g}"
         return f"{same}. If there is a reward that it has not found, {_exploring(settings)}."
-    if abs(values[-1]) > 10 * _largest_value(settings, returns, lengths) > 0:
+    if abs(values[-1]) > 10 * _largest_value(settings, returns, lengths, largest_reward) > 0:
         return f"{_NOT_LEARNED}: its values diverged, to {values[-1]:.3g}. {_slower(settings)}."
     if not enough:
         return None
@@ -70,7 +74,9 @@ def _on_progress(
         lengths[last], lengths[first]
     )
     no_better = max(gain, final - start) <= 0 and final < returns.max() and not moved
-    if no_better and not (settings.init_from or settings.demos):
+    # The first episodes may have missed a rare loss, which the policy has since learned to avoid.
+    is_unsure = judge([*map(Episode, early)], seen=Seen().including(returns)).allows_for is not None
+    if no_better and not (is_unsure or settings.init_from or settings.demos):
         change = f"from {number(start)} at the start to {number(late.mean())} in training"
         change += f", and {number(final)} in the last evaluation"
         advised = f"To give it longer, {extend}.{_remembering(settings)}"
@@ -99,10 +105,15 @@ def _fifth(ends: np.ndarray, until: float) -> slice:
     return slice(min(first, last - _FEWEST_EPISODES), last)
 
 
-def _largest_value(settings: Settings, returns: np.ndarray, lengths: np.ndarray) -> float:
-    """Roughly the most that the rewards seen could add up to, were episodes never cut."""
+def _largest_value(
+    settings: Settings, returns: np.ndarray, lengths: np.ndarray, reward: float
+) -> float:
+    """Roughly the most that the rewards seen could add up to, were episodes never cut.
+
+    Within an episode, a large reward may be paid back, and so not show in its return.
+    """
     horizon = 1 / max(1 - settings.agent.gamma, 1e-4)
-    return np.abs(returns * np.maximum(horizon / lengths, 1)).max()
+    return max(np.abs(returns * np.maximum(horizon / lengths, 1)).max(), reward * horizon / 5)
 
 
 def _slower(settings: Settings) -> str:

@@ -63,7 +63,7 @@ class Evaluator:
         return None if self._held_out is None else self.play_where_it_trains(watch, self._seeds)
 
     def comes_again(self, score: float, actions: Sequence[Any], watch: Watch) -> bool:
-        """Whether a training episode's actions give the same return under another seed."""
+        """Whether a training episode's actions give the same return again, without chance."""
         env = self._env()
         if (spec := env.env.unwrapped.spec) and spec.nondeterministic:
             return False  # It may drive a real system, to which nothing is ever replayed.
@@ -72,8 +72,14 @@ class Evaluator:
             action = actions[env.length]
             return [action if env.allows(action) else env.mask.argmax()]
 
-        (again,) = self.play_where_it_trains(watch, self._seeds[:1], act, len(actions))
-        return again.score == score
+        def note_draws(episode: int) -> None:
+            watch(episode)
+            if env.over or env.length == len(actions):
+                drew.append(env.may_have_drawn())
+
+        drew: list[bool] = []
+        (again,) = self.play_where_it_trains(note_draws, self._seeds[:1], act, len(actions))
+        return again.score == score and drew == [False]
 
     def play_where_it_trains(
         self, watch: Watch, seeds: Sequence[int], act: Act | None = None, steps: int = 0

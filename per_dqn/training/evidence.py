@@ -18,7 +18,7 @@ class Evidence:
     """Episodes that are all the same may be a deterministic task's, or have missed a rare event.
 
     A task counts as deterministic while the same actions have always given the same return, and
-    those of the worst and of the best episode do so again under another seed.
+    those of the worst and of the best episode do so again, without a random draw.
     """
 
     def __init__(self, evaluator: Evaluator) -> None:

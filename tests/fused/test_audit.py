@@ -162,6 +162,15 @@ def test_rounding_raises_no_alarm(monkeypatch):
     assert learner.fallback is None
 
 
+def test_rounding_before_the_first_weight_raises_no_alarm():
+    def standardised(self, x, obs):
+        return x + ((obs - obs.mean(1, True)) / (obs.std(1, keepdim=True) + 1e-8))[:, :1]
+
+    learner = learner_with("fused", network_with(standardised))
+    learner.update(batch_of(0, [7.7]), 0.01)
+    assert learner.fallback is None
+
+
 class Counted(nn.Sequential):
     def __init__(self, input_shape, outputs):
         super().__init__(nn.Linear(input_shape[0], 6), nn.Dropout(0.2), nn.Linear(6, outputs))

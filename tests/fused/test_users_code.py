@@ -13,6 +13,7 @@ from torch.nn.utils.parametrizations import weight_norm
 
 import per_dqn
 from per_dqn.agents import DQN
+from per_dqn.agents.adam import Adam
 
 WHOLE = np.arange(256, dtype=np.float32)
 
@@ -286,6 +287,29 @@ def test_a_layer_that_is_thawed_learns_as_under_a_new_adam():
     before = weight.requires_grad_().clone()
     learner.update(batch_of(0), 0.01)
     assert (weight - before).abs().detach() == pytest.approx(0.01, rel=1e-3)  # Adam's first step.
+
+
+def test_an_optimiser_that_an_agent_brings_keeps_its_own_parameters():
+    class HeadOnly(DQN):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.optimizers["policy"] = Adam(self.online.last.parameters(), 1e-3, None)
+
+    for learner in on_both(agent=HeadOnly):
+        assert torch.equal(learner.online.first.weight, learner_with("torch").online.first.weight)
+
+
+def test_acting_goes_through_an_override_of_train():
+    class Noisy(network_with(lambda self, x, obs: x + self.noise * torch.randn_like(x))):
+        noise = 50.0
+
+        def train(self, mode=True):
+            self.noise = 50.0 * mode
+            return super().train(mode)
+
+    for learner in on_both(network=Noisy):
+        assert len({learner.act([np.ones(3, "f")])[0] for _ in range(20)}) == 1
+        assert learner.online.noise == 50
 
 
 class WithStatistics(nn.Sequential):

@@ -12,7 +12,14 @@ LEARNED = np.minimum(ENDS / 100, 50) + NOISE
 
 
 def told(
-    returns, evaluations, value=1.0, threshold=None, job="", lengths=100 + 0 * ENDS, earlier=None
+    returns,
+    evaluations,
+    value=1.0,
+    threshold=None,
+    job="",
+    lengths=100 + 0 * ENDS,
+    earlier=None,
+    reward=1,
 ):
     curves = {
         "train/episode_return": [(end, 0, r) for end, r in zip(ENDS, returns, strict=False)],
@@ -20,7 +27,7 @@ def told(
         "eval/return": [(0, 0, score) for score in evaluations],
         "train/q_value": [(0, 0, value)],
     }
-    text = advice(settings_for(f"steps=10000 {job}"), curves, threshold, earlier)
+    text = advice(settings_for(f"steps=10000 {job}"), curves, threshold, earlier, reward)
     if text:  # Whatever it suggests can be typed.
         settings_for(" ".join([job, *re.findall(r"[a-z_.]+=[\w.-]*\w", text)]))
     return text
@@ -72,6 +79,16 @@ def test_nothing_is_said_against_a_run_that_has_learned():
     shorter = np.maximum(60 - ENDS // 50, 6)
     assert told(1 + 0 * ENDS, [1], lengths=shorter) is None  # Each way through a grid pays 1.
     assert told(1.0 * (ENDS % 1500 != 0), [0.9], lengths=shorter) is None
+
+
+def test_giving_up_a_small_gain_to_avoid_a_rare_loss_is_not_called_a_failure_to_learn():
+    returns = np.where(ENDS == 2000, -3000, (ENDS < 2000) * (NOISE > 0))
+    assert told(returns, [0]) is None
+
+
+def test_values_as_large_as_a_reward_that_is_paid_back_have_not_diverged():
+    assert "diverged" not in told(LEARNED / 50, [1], value=913, reward=1000)
+    assert "diverged" in told(LEARNED / 50, [1], value=913)
 
 
 def test_an_evaluation_that_met_a_rare_loss_is_not_called_forgetting():

@@ -91,6 +91,16 @@ def test_a_move_that_changes_nothing_is_named_and_not_played_out():
     assert "mask" in cut_note(played)
 
 
+def test_episodes_that_differ_only_in_a_reward_have_different_traces():
+    class Paying(Plain):
+        def look(self):
+            self._pay = -1.0 - self.np_random.integers(2)
+            return 0
+
+    assert len({(each.score, each.trace) for each in play(Paying(1), 20)}) == 2
+    assert len({each.trace for each in play(Paying(1), 20)}) == 2
+
+
 def test_the_users_own_cut_is_stated_too():
     assert cut_note(play(Plain(20), max_steps=19)) == "(2 of 2 episodes cut at 19 steps)"
     assert cut_note(play(Plain(20), max_steps=20)) == ""

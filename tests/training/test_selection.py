@@ -41,7 +41,7 @@ def _action_0_until_step_150_and_then_action_1(monkeypatch):
     def learn(trainer, batch_size, step):
         with torch.no_grad():
             *_, bias = trainer.learner.policy.parameters()
-            bias.copy_(torch.tensor([99.0, 0.0] if step < 150 else [0.0, 99.0]))
+            bias[:2] = torch.tensor([99.0, 0.0] if step < 150 else [0.0, 99.0])
 
     monkeypatch.setattr(Trainer, "learn", learn)
 
@@ -111,10 +111,44 @@ def test_episodes_without_a_loss_that_training_has_met_settle_nothing(capsys, mo
     assert "allows for a return of -3000.00" in said
 
 
+class Sure(Choice):
+    def step(self, action):
+        return np.ones(1, np.float32), 0.003 * (action == 0), True, False, {}
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda env: env.np_random.random(),
+        lambda env: np.random.rand(),
+        lambda env: env.own.random(),
+    ],
+)
+def test_a_task_that_draws_is_not_exact_although_its_rare_event_has_never_come(draw):
+    class Rare(Sure):
+        def reset(self, *, seed=None, options=None):
+            if "own" in draw.__code__.co_names:
+                self.own = np.random.default_rng(seed)
+            return super().reset(seed=seed)
+
+        def step(self, action):
+            draw(self)
+            return super().step(action)
+
+    assert train(JOB, env=Rare).summary["best_basis"] is None
+
+
+def test_a_tabular_task_without_slipping_is_exact():
+    run = train(
+        "env=FrozenLake-v1 +env_kwargs.is_slippery=false eval.episodes=2 eval.max_steps=null"
+    )
+    assert run.summary["best_basis"] == "exact"
+
+
 def test_a_deterministic_task_is_exact_and_its_collapse_is_seen():
-    run = train(JOB, env=Choice, env_kwargs={"first": 0.003})
+    run = train(JOB, env=Sure)
     assert (run.summary["best_step"], run.summary["best_basis"]) == (100, "exact")
-    said = str(per_dqn.evaluate(run, env=Choice, rule=lambda obs: 1))
+    said = str(per_dqn.evaluate(run, env=Sure, rule=lambda obs: 1))
     assert "0.0030 (exact: every episode was the same), so the policy is better" in said
 
 
