@@ -22,7 +22,7 @@ agent:
   n_step: 1
   huber_delta: 1.0
   target_every: 2000
-  epsilon_end: 0.01
+  epsilon_end: ${suggested:0.01}
   epsilon_fraction: 0.1
   hold_zipf: null
   cut_returns: false

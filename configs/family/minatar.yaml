@@ -15,7 +15,7 @@ agent:
   batch_size: 32
   n_step: 3
   target_every: 50
-  epsilon_end: 0.03
+  epsilon_end: ${suggested:0.03}
   epsilon_fraction: 0.1
   hold_zipf: null
   munchausen: ${suggested:true}

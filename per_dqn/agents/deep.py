@@ -17,7 +17,7 @@ from per_dqn.agents.learner import Objective
 from per_dqn.agents.memory import best_of
 from per_dqn.agents.recurrent import RecurrentDQN
 from per_dqn.agents.schedules import Linear
-from per_dqn.agents.transfer import Tensors
+from per_dqn.agents.transfer import NEXT_LEGAL, Tensors
 from per_dqn.config import Settings
 from per_dqn.config.settings import SUPPORT
 from per_dqn.envs.task import Task
@@ -77,10 +77,10 @@ class DeepDQN(DQN):
         errors, loss, values = self.assess(batch)
         with torch.no_grad():
             promise = torch.maximum(self._next_novelty, self._logits(batch.next_obs).sigmoid())
-            promise = promise * batch.extras.get("next_mask", 1)
+            promise = promise * batch.extras.get(NEXT_LEGAL, 1)
             wanted = _FADING * (batch.discount > 0) * promise.amax(1)
-            if "too_good" in batch.extras:  # Only going back can tell a treasure from a glitch.
-                wanted = torch.where(batch.too_good, 1.0, wanted)
+            if "too good" in batch.extras:  # Only going back can tell a treasure from a glitch.
+                wanted = torch.where(batch.extras["too good"], 1.0, wanted)
         logits = self._logits(batch.obs).gather(1, batch.action.unsqueeze(1)).squeeze(1)
         if self._hastens:  # An uncut return may have passed a novelty by, and so is a lower bound.
             wanted = torch.maximum(wanted, (batch.span > 1) * logits.detach().sigmoid())
@@ -90,16 +90,16 @@ class DeepDQN(DQN):
 
     def prepare(self, raw: Tensors) -> Tensors:
         """Under haste only an episode's last step has a reward, so stored ones convert."""
-        steeper = self._steeper ** (raw.extras.get("span", 1) - 1)
+        if not self.scaling.scales_values:
+            return super().prepare(raw)
+        steeper = self._steeper ** (raw.span - 1)
         hastened = {
             "reward": raw.reward * steeper,
             "discount": raw.discount * steeper * self._steeper,
         }
         batch = super().prepare(raw._replace(**hastened))
-        if not self.scaling.scales_values:
-            return batch
-        too_good = self.scaling.too_good(raw.reward, raw.span, raw.extras.get("origin", 0.0))
-        return batch.with_extras({**batch.extras, "too_good": too_good})
+        too_good = self.scaling.too_good(raw.reward, raw.span, self.scaling.origin(raw))
+        return batch.with_extras({**batch.extras, "too good": too_good})
 
     def update(self, batch: Batch, lr: float) -> np.ndarray:
         self._next_novelty.copy_(torch.from_numpy(self._novelty(batch.next_obs)))
@@ -116,11 +116,8 @@ class DeepDQN(DQN):
     def build_explorer(
         self, settings: Settings, seed: Any, epsilon: Callable[[int], float] | None = None
     ) -> Explorer:
-        agent = self.settings
-        start = max(agent.epsilon_start, agent.epsilon_end)
-        scheduled = Linear(start, agent.epsilon_end, agent.epsilon_fraction * settings.horizon)
-        share = Linear(*_SHARES_IN_HASTE, settings.horizon / 2)
-        return Seeking(self, epsilon or scheduled.at, share, settings.num_envs, seed)
+        scheduled = Linear(*self.settings.epsilons(settings.horizon))
+        return Seeking(self, epsilon or scheduled.at, settings.horizon, settings.num_envs, seed)
 
     def _foresee(self, observations: np.ndarray) -> Any:
         """In one call, which is one wait for a device."""
@@ -162,7 +159,7 @@ class Seeking(EpsilonGreedy):
         self,
         learner: DeepDQN,
         epsilon: Callable[[int], float],
-        share: Linear,
+        horizon: int,
         num_envs: int,
         seed: Any,
     ) -> None:
@@ -172,14 +169,17 @@ class Seeking(EpsilonGreedy):
         self._recent: list[list[int]] = [[] for _ in range(num_envs)]  # Checksums of steps.
         self._clocks = np.zeros(num_envs, np.int64)  # Even turns seek. An ending skips to the next.
         self._brief = [False] * num_envs
-        self._share, self._owed = share, 0.0  # Steps, to the turns that seek to their end.
+        self._share, self._horizon = Linear(*_SHARES_IN_HASTE, horizon / 2), horizon
+        self._head_start = 0.0  # The share of that schedule's run that earlier runs have done.
+        self._owed = 0.0  # Steps, to the turns that seek to their end.
 
     def act(self, observations: Sequence[np.ndarray], step: int, masks: Masks = None) -> list[Any]:
         rows: Any = np.array(observations)
         actions = super().act(rows, step, masks)
         self._counts.add(rows, np.array(actions))
         if self._haste.way:
-            self._owed += len(rows) * self._share.at(step) - self._brief.count(False)
+            share = self._share.at(step + round(self._head_start * self._horizon))
+            self._owed += len(rows) * share - self._brief.count(False)
         return actions
 
     def strayed(self, env_index: int) -> bool:
@@ -198,16 +198,25 @@ class Seeking(EpsilonGreedy):
         seeks_to_the_end = self._owed > 0 and not self._clocks[env_index] // _LONGEST_TURN % 2
         self._brief[env_index] = self._haste.way > 0 and not seeks_to_the_end
 
+    def inherit(self, state: dict[str, Any], progress: float) -> None:
+        """Without the counts, every action would look untried again."""
+        self._counts.load_state_dict(state["counts"])
+        self._haste.inherit(state["haste"])
+        self._head_start = state["head_start"] + progress
+        self._brief[:] = [self._haste.way > 0] * len(self._brief)
+
     def state_dict(self) -> dict[str, Any]:
         parts = {"counts": self._counts.state_dict(), "haste": self._haste.state_dict()}
         turns = {"clocks": self._clocks, "brief": self._brief, "owed": self._owed}
-        return super().state_dict() | parts | turns | {"recent": self._recent}
+        turns |= {"recent": self._recent, "head_start": self._head_start}
+        return super().state_dict() | parts | turns
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._counts.load_state_dict(state["counts"])
         self._haste.load_state_dict(state["haste"])
         self._recent = [list(each) for each in state["recent"]]
+        self._head_start = state["head_start"]
         self._clocks[:], self._brief[:], self._owed = state["clocks"], state["brief"], state["owed"]
 
     def _most_promising(self, rows: np.ndarray, masks: Masks) -> list[Any]:

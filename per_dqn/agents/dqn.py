@@ -16,7 +16,7 @@ from per_dqn.agents.luck import Luck, Stage
 from per_dqn.agents.munchausen import Munchausen
 from per_dqn.agents.schedules import Linear
 from per_dqn.agents.target_rules import Double, TargetRule
-from per_dqn.agents.transfer import Tensors, upload
+from per_dqn.agents.transfer import LEGAL, Tensors, upload
 from per_dqn.config import Settings, targets
 from per_dqn.config.settings import DQNSettings
 from per_dqn.envs.task import Task
@@ -41,6 +41,8 @@ class DQN(Learner):
         self.target = self.add_target("q", self.online)
         self.head = cast(Head, self.policy.head)
         self.imitation = settings.imitation if settings.demos else None
+        if self.imitation:  # Filled in place as it fades, so that nothing is compiled again.
+            self.imitation_weight = torch.tensor(self.imitation.weight, device=device)
         self.rule = _target_rule(self.settings)
         if Luck.suits(settings, task):
             self.luck = self.add_network("luck", Luck(task, self.networks))
@@ -67,9 +69,9 @@ class DQN(Learner):
         sample_losses = head.losses(predictions, wanted)
         loss = losses.weighted_mean(sample_losses, batch.weights)
         if imitation := self.imitation:
-            legal = batch.extras.get("mask")
+            legal = batch.extras.get(LEGAL)
             shortfalls = losses.margin_losses(head(outputs), batch.action, legal, imitation.margin)
-            loss = loss + imitation.weight * losses.weighted_mean(
+            loss = loss + self.imitation_weight * losses.weighted_mean(
                 shortfalls * batch.demo, batch.weights
             )
 
@@ -126,9 +128,7 @@ class DQN(Learner):
         self, settings: Settings, seed: Any, epsilon: Callable[[int], float] | None = None
     ) -> Explorer:
         agent, actions = self.settings, self.task.actions.size
-        duration = agent.epsilon_fraction * settings.horizon
-        start = max(agent.epsilon_start, agent.epsilon_end)  # It never rises.
-        scheduled = Linear(start, agent.epsilon_end, duration).at
+        scheduled = Linear(*agent.epsilons(settings.horizon)).at
         scaling = self.scaling  # While it is flat, there is nothing to be greedy about.
         epsilon = epsilon or (lambda step: 1.0 if scaling.flat else scheduled(step))
         until = np.inf if agent.hold_fraction is None else agent.hold_fraction * settings.horizon

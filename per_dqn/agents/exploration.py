@@ -31,6 +31,9 @@ class Explorer:
     def episode_ended(self, env_index: int) -> None:
         pass
 
+    def inherit(self, state: dict[str, Any], progress: float) -> None:
+        """For `init_from`: the state of its like, in a run that had gone this share of its way."""
+
     def metrics(self, step: int) -> dict[str, float]:
         return {}
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from per_dqn.agents.heads import Head
 from per_dqn.agents.target_rules import Network, TargetRule
-from per_dqn.agents.transfer import Tensors
+from per_dqn.agents.transfer import LEGAL, Tensors
 from per_dqn.networks.greedy import best_legal
 
 _WIDENING = 0.75  # Gaps grow by 1 / (1 - this).
@@ -25,7 +25,7 @@ class WiderGaps(TargetRule):
 
     def targets(self, batch: Tensors, head: Head, online: Network, target: Network) -> Tensor:
         values = head(target(batch.obs))
-        best = best_legal(values, batch.extras.get("mask"))
+        best = best_legal(values, batch.extras.get(LEGAL))
         gaps = values.gather(1, best.unsqueeze(1)) - values.gather(1, batch.action.unsqueeze(1))
         widened = batch._replace(reward=batch.reward - _WIDENING * gaps.squeeze(1))
         return self._within.targets(widened, head, online, target)
@@ -73,6 +73,12 @@ class Haste:
         self._applies &= len(set(goals)) == len(goals)
         # Where all episodes take the whole time, none is the quicker.
         self._shortest = goals[0] if goals and goals[0] not in limits else 0
+
+    def inherit(self, state: dict[str, Any]) -> None:
+        """Another run's findings, without the episodes that it had under way."""
+        applies = self._applies
+        self.load_state_dict(state | {"open": [self._lengths, self._rewards]})
+        self._applies &= applies
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -19,7 +19,7 @@ from per_dqn.agents.exploration import Act, Explorer, Masks
 from per_dqn.agents.heads import Head
 from per_dqn.agents.luck import Luck
 from per_dqn.agents.target_network import TargetUpdate
-from per_dqn.agents.transfer import Tensors
+from per_dqn.agents.transfer import LEGAL, NEXT_LEGAL, Tensors
 from per_dqn.config import Settings, targets
 from per_dqn.config.settings import AgentSettings
 from per_dqn.envs.episodes import Episodes
@@ -141,12 +141,13 @@ class Learner(abc.ABC):
 
     def prepare(self, raw: Tensors) -> Tensors:
         """The batch in the units that the networks learn in."""
-        reward = raw.reward
+        reward, extras = raw.reward, dict(raw.extras)
         if self.scaling.scales_values:
-            origin = raw.extras.get("origin", 0.0)
-            reward = self.scaling.rewards(reward, raw.discount, raw.span, origin)
+            reward = self.scaling.rewards(reward, raw.discount, raw.span, self.scaling.origin(raw))
+        if self.task.masked:
+            extras |= {LEGAL: extras.get("mask"), NEXT_LEGAL: extras.get("next_mask")}
         obs, next_obs = self.inputs(raw.obs), self.inputs(raw.next_obs)
-        return raw._replace(obs=obs, reward=reward, next_obs=next_obs)
+        return raw._replace(obs=obs, reward=reward, next_obs=next_obs).with_extras(extras)
 
     def inputs(self, obs: Tensor) -> Tensor:
         """Stored observations as the networks take them."""

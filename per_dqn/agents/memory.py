@@ -73,6 +73,9 @@ class Remembering(Explorer):
         state = memory.states[env_index, : memory.size].copy()
         return self._within.note(env_index, reward) | {Source.name: env_index, State.name: state}
 
+    def inherit(self, state: dict[str, Any], progress: float) -> None:
+        self._within.inherit(state, progress)
+
     def metrics(self, step: int) -> dict[str, float]:
         return self._within.metrics(step)
 

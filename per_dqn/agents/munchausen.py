@@ -6,7 +6,7 @@ from torch import Tensor
 
 from per_dqn.agents.heads import Head
 from per_dqn.agents.target_rules import Network, TargetRule
-from per_dqn.agents.transfer import Tensors
+from per_dqn.agents.transfer import LEGAL, NEXT_LEGAL, Tensors
 from per_dqn.config.settings import LOWEST_BONUS
 
 
@@ -22,10 +22,10 @@ class Munchausen(TargetRule):
 
     def targets(self, batch: Tensors, head: Head, online: Network, target: Network) -> Tensor:
         next_outputs = target(batch.next_obs)
-        next_policy = self._log_policy(head(next_outputs), batch.extras.get("next_mask")).exp()
+        next_policy = self._log_policy(head(next_outputs), batch.extras.get(NEXT_LEGAL)).exp()
         entropy = -next_policy.xlogy(next_policy).sum(1)
 
-        log_policy = self._log_policy(head(target(batch.obs)), batch.extras.get("mask"))
+        log_policy = self._log_policy(head(target(batch.obs)), batch.extras.get(LEGAL))
         taken = log_policy.gather(1, batch.action.unsqueeze(1)).squeeze(1)
         bonus = self.alpha * (self.tau * taken).clamp(min=LOWEST_BONUS)
         reward = batch.reward + bonus + batch.discount * self.tau * entropy

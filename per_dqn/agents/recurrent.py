@@ -12,7 +12,7 @@ from per_dqn.agents import architecture, losses
 from per_dqn.agents.dqn import DQN
 from per_dqn.agents.exploration import Act, Explorer, Masks
 from per_dqn.agents.memory import Memory, Remembering, best_of
-from per_dqn.agents.transfer import Tensors
+from per_dqn.agents.transfer import NEXT_LEGAL, Tensors
 from per_dqn.config import Settings
 from per_dqn.config.settings import BUILT_IN_NETWORK, DQNSettings
 from per_dqn.envs.episodes import Episodes
@@ -44,7 +44,8 @@ class RecurrentDQN(DQN):
     def assess(self, batch: Tensors) -> tuple[Tensor, Tensor, Tensor]:
         head, count = self.head, self._sequences
         last_action = self.policy.one_hot(_rolled(batch.action, count)) * ~batch.first.unsqueeze(1)
-        inputs = batch.obs, last_action, _rolled(batch.seen_reward, count), batch.state[:count]
+        last_reward = _rolled(batch.extras["seen reward"], count)
+        inputs = batch.obs, last_action, last_reward, batch.state[:count]
         outputs, states = self.online(*inputs)
         with torch.no_grad():
             self._replayed_states.copy_(states)
@@ -78,16 +79,16 @@ class RecurrentDQN(DQN):
         links = batch.discount * (1 - 1 / self.settings.n_step) * (later(batch.weights) > 0)
         links = links * (torch.arange(len(links), device=links.device) < len(links) - count)
         if self.settings.cut_returns:
-            best = best_legal(head(later(outputs)), batch.extras.get("next_mask"))
+            best = best_legal(head(later(outputs)), batch.extras.get(NEXT_LEGAL))
             links = links * (best == later(batch.action))
         terms = links * later(wanted - head.pick(lagging, batch.action))
         backwards = (each.view(-1, 1, count).flip(0) for each in (links, terms))
         return wanted + scan(*backwards).flip(0).flatten()
 
     def prepare(self, raw: Tensors) -> Tensors:
-        seen = self.policy.scaled_reward(raw.reward + raw.extras.get("origin", 0.0), self.scaling)
+        seen = self.policy.scaled_reward(raw.reward + self.scaling.origin(raw), self.scaling)
         batch = super().prepare(raw)
-        return batch.with_extras({**batch.extras, "seen_reward": seen})
+        return batch.with_extras({**batch.extras, "seen reward": seen})
 
     def update(self, batch: Batch, lr: float) -> np.ndarray:
         """Also puts the states that it computed into the batch, for the buffer to keep."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from per_dqn.agents.heads import Head
-from per_dqn.agents.transfer import Tensors
+from per_dqn.agents.transfer import NEXT_LEGAL, Tensors
 from per_dqn.networks.greedy import best_legal
 
 Network = Callable[[Tensor], Tensor]
@@ -17,7 +17,7 @@ class TargetRule:
     def targets(self, batch: Tensors, head: Head, online: Network, target: Network) -> Tensor:
         next_outputs = target(batch.next_obs)
         preferences = head(self.picker(batch, online, next_outputs))
-        next_action = best_legal(preferences, batch.extras.get("next_mask"))
+        next_action = best_legal(preferences, batch.extras.get(NEXT_LEGAL))
         return head.targets(batch.reward, batch.discount, head.pick(next_outputs, next_action))
 
     def picker(self, batch: Tensors, online: Network, next_outputs: Tensor) -> Tensor:

@@ -9,6 +9,9 @@ from torch import Tensor
 from per_dqn.replay.batch import Batch, WithExtras
 
 _ALIGNMENT = 64
+# The masks of a prepared batch, if the task has any. What `prepare` adds has a space in its name,
+# which no field can have.
+LEGAL, NEXT_LEGAL = "legal actions", "next legal actions"
 
 
 class _Columns(NamedTuple):

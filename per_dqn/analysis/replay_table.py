@@ -17,9 +17,6 @@ from per_dqn.replay.storage import OBSERVATIONS
 if TYPE_CHECKING:
     import pandas as pd
 
-_INTERNAL = {*FIELDS, "provenance", "span", "origin", "episode", "episode_ends"}
-_FOR_MEMORY = {"first", "source", "state"}
-
 
 def load_replay(
     run: str | os.PathLike[str], *, images: bool = False, trust: bool = False
@@ -52,10 +49,12 @@ def table_of(stored: StoredReplay, images: bool = False) -> "pd.DataFrame":
         columns |= stored.numbers(field)
         if images:
             columns |= {name: list(each) for name, each in stored.images(field).items()}
+    # The report goes by these names, so a user's field gets none of them, even if it is free.
+    taken = {*columns, *Provenance.parts, "terminated", *["demo"] * (not settings.demos)}
     for name in stored.buffer.fields:
-        if name not in _INTERNAL and not (settings.memory and name in _FOR_MEMORY):
+        if name not in {*FIELDS, *stored.internal_fields()}:
             values = stored.column(name)
-            label = f"field.{name}" if name in columns else name
+            label = f"field.{name}" if name in taken else name
             columns[label] = values if values.ndim == 1 else list(values)
     table = pd.DataFrame(columns, pd.Index(stored.ids, name="id"))
     table.attrs = {"reward": _what_the_reward_sums(table, settings)}

@@ -14,6 +14,7 @@ from per_dqn.envs.task import Task
 from per_dqn.errors import RunError, SettingsError
 from per_dqn.replay import Mixed, Proportional, Scheme, Uniform
 from per_dqn.replay.building import build_buffer, build_scheme
+from per_dqn.replay.schemes import fields_of
 from per_dqn.run.folder import RunFolder
 from per_dqn.run.trust import trusted
 
@@ -42,6 +43,14 @@ class StoredReplay:
         """A field as it is stored."""
         return self.buffer.column(name, self.ids[rows])
 
+    def internal_fields(self) -> set[str]:
+        """The run's own bookkeeping. In a run that has no use for a name, it may be a user's."""
+        settings, scaled = self.settings, self.settings.scales_values
+        used = {"span": scaled, "origin": scaled and settings.normalize.robust}
+        used |= {"provenance": settings.replay.provenance}
+        used |= dict.fromkeys(["first", "source", "state"], settings.memory)
+        return {name for name in used if used[name]} | {f.name for f in fields_of(self._scheme)}
+
     def actions(self) -> Any:
         """As the environment took them. An action of one number is that number."""
         decoded = np.array([self.task.actions.decode(each) for each in self.column("action")])
@@ -49,7 +58,7 @@ class StoredReplay:
 
     def rewards(self) -> np.ndarray:
         rewards = self.column("reward").astype(float)
-        if "origin" in self.buffer.fields:  # Taken off very large rewards, to keep their digits.
+        if "origin" in self.internal_fields():  # Taken off very large rewards, for their digits.
             rewards += self.column("origin") * self.column("span").astype(float)
         return rewards
 

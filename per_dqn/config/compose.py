@@ -60,6 +60,10 @@ def compose(
     _yield_to_the_user(values, typed, suggested)
     del values["presets"], values["tuned_for"]
     settings = validate(values, family=family, suggested=suggested)
+    agent = settings.agent  # So that `init_from` can tell what the user has chosen.
+    agent.model_fields_set.difference_update(
+        k for k in agent.exploring if f"agent.{k}" in suggested
+    )
     _check_fit(settings, typed, family, actions)
     check_new(settings)
     return Composition(settings, paths, [*_without_secrets(lines, settings), *picks, *fixed])

@@ -101,11 +101,12 @@ def _defaults(name: str) -> dict[str, Any]:
     """What the typed settings give a config, beneath its own lines."""
     if name == "train":
         values: dict[str, Any] = settings.Settings().as_dict() | {"agent": {}, "network": {}}
+        values["imitation"] = _suggesting(values["imitation"], "pretrain_updates")
         return values | {"train": _suggesting(values["train"], "learning_starts")}
     for agent in settings.DQNSettings(), settings.TD3Settings(), settings.SACSettings():
         if name == f"agent/{agent.name}":
             values = agent.model_dump(exclude={"fitted"})
-            return _suggesting(values, *values.keys() & {*agent.fitted, "double"})
+            return _suggesting(values, *values.keys() & {*agent.fitted, *agent.exploring, "double"})
     if name == "agent/_actor_critic":
         return settings.AgentSettings.other_defaults
     if name == "network/default":

@@ -69,6 +69,7 @@ class AgentSettings(Pluggable):
     outputs_per_action: ClassVar[Any] = 1
     support: ClassVar[Any] = None
     fixes_units: ClassVar[Any] = False
+    exploring: ClassVar[tuple[str, ...]] = ()  # The keys that `init_from` fills in, unless set.
     other_defaults: ClassVar[dict] = {"train": {"every": 1}, "imitation": {"priority_bonus": 1.0}}
 
     name: str
@@ -101,6 +102,7 @@ class DQNSettings(AgentSettings):
     takes_masks: ClassVar[bool] = True
     imitates: ClassVar[bool] = True
     explores_by_epsilon: ClassVar[bool] = True
+    exploring = "epsilon_start", "epsilon_end", "hold_fraction"
     other_defaults: ClassVar[dict] = {}
 
     target: Target = _is(BUILT_IN_DQN, "the agent's class", alias="_target_")
@@ -142,6 +144,11 @@ class DQNSettings(AgentSettings):
             return "munchausen" if self.munchausen else "own"
         return "double" if self.double else "max"
 
+    def epsilons(self, horizon: int) -> tuple[float, float, float]:
+        """The first, the last, and the steps between them. It never rises."""
+        start = max(self.epsilon_start, self.epsilon_end)
+        return start, self.epsilon_end, self.epsilon_fraction * horizon
+
     @property
     def cuts_returns(self) -> bool:
         return self.cut_returns
@@ -165,6 +172,8 @@ class DQNSettings(AgentSettings):
 
 
 class TD3Settings(AgentSettings):
+    exploring = ("exploration_noise",)
+
     target: Target = Field(default="per_dqn.agents.TD3", alias="_target_")
     name: str = "td3"
     kind: Literal["td3"] = "td3"
@@ -254,6 +263,7 @@ class ImitationSettings(Section):
     margin: NonNegative = _is(5.0, "DQN: the lead that a demonstrated action should have")
     weight: NonNegative = _is(10.0, "DQN: how much falling short of that lead counts")
     pretrain_updates: Whole = _is(2000, "DQN: updates on them before the first step")
+    fraction: Share | None = _is(0.2, "share of the run over which imitation fades; null: never")
 
 
 class AtariSettings(Section):
@@ -344,6 +354,8 @@ class Settings(Section, validate_default=True):
         if info.field_name == "train":
             horizon = section.horizon or info.data.get("steps", 0)
             changes["learning_starts"] = min(section.learning_starts, horizon // 2)
+        if info.field_name == "imitation" and info.data.get("init_from") and info.data.get("demos"):
+            changes["pretrain_updates"] = 0  # The policy may be better than the demonstrations.
         for key in changes.keys() & section.model_fields_set:
             if f"{info.field_name}.{key}" not in context.get("suggested", ()):
                 del changes[key]

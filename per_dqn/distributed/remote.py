@@ -97,7 +97,8 @@ class RemoteActors:
         self._reply(rank, self._learner.updates, bool(message["wants_weights"]))
         if not np.isfinite(message["error"]).all():
             raise NonFiniteError(f"actor {rank - 1} sent non-finite errors; try a lower agent.lr")
-        if (origins := columns.get("provenance")) is not None:  # Each actor counts for itself.
+        if self._settings.replay.provenance:  # Each actor counts for itself.
+            origins = columns["provenance"]
             origins[:, 0] = step + np.arange(len(origins))
             origins[:, 1] = origins[:, 1] * self.actors + rank - 1
         # An actor has no target network that lags, so it can't tell the reducible loss.

@@ -21,6 +21,7 @@ from per_dqn.envs.wrappers import check_masks_pass, check_wrappers, time_limit
 from per_dqn.errors import EnvError, SettingsError
 from per_dqn.experiment import footprint, hardware, parts
 from per_dqn.experiment.backend import choose_backend
+from per_dqn.experiment.imitation import ImitatingTrainer
 from per_dqn.guest import generators
 from per_dqn.guest.modes import own_torch
 from per_dqn.guest.state import restored
@@ -91,7 +92,8 @@ def build(
             source = _collector(settings, learner, instances, envs, console, replay.add)
         evaluator = _evaluator(settings, learner, instances, envs[0], console, new)
         with own_torch(learner.threads):
-            trainer = Trainer(settings, source, replay, learner)
+            kind = ImitatingTrainer if settings.demos else Trainer
+            trainer = kind(settings, source, replay, learner)
         yield Run(settings, task, trainer, evaluator, callbacks, factory, instances.first, reason)
 
 

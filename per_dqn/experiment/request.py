@@ -128,9 +128,9 @@ def fresh_or_resumed(
     if not folder.holds_run():
         folder.check_unused()
         return Request(settings, folder, lock_wait=lock_wait)
-    if settings.init_from:
-        settings = adopt(settings, trust, lambda _: None)
     before = folder.read_settings()
+    if settings.init_from:
+        settings = adopt(settings, trust, lambda _: None, before)
     if settings.action_mask is None:  # The run decided this as it began.
         settings = settings.model_copy(update={"action_mask": before.action_mask})
     for key, (stored, wanted) in before.differences(settings).items():

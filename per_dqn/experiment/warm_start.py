@@ -1,10 +1,10 @@
-"""`init_from`: a new run that begins with another's network, weights and scaling."""
+"""`init_from`: a new run that begins with another's network, weights, scaling and exploration."""
 
 import contextlib
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from per_dqn.config import Settings
+from per_dqn.config import DQNSettings, Settings, validate
 from per_dqn.errors import SettingsError
 from per_dqn.run.folder import RunFolder, Warn
 from per_dqn.run.trust import trusted
@@ -13,8 +13,13 @@ if TYPE_CHECKING:  # A sweep's launching process reads this file, and does witho
     from per_dqn.training.loop import Trainer
 
 
-def adopt(settings: Settings, trust: bool, say: Callable[[str], None]) -> Settings:
-    """Weights mean something only in their own network, and in the units they were learned in."""
+def adopt(
+    settings: Settings, trust: bool, say: Callable[[str], None], begun: Settings | None = None
+) -> Settings:
+    """Weights mean something only in their own network, and in the units they were learned in.
+
+    A job that has `begun` keeps the exploration that it began with, wherever its source is by now.
+    """
     with _source(settings) as folder:
         source = folder.read_settings()
         own_network = source.network == settings.network  # Then the user has named it already.
@@ -23,6 +28,7 @@ def adopt(settings: Settings, trust: bool, say: Callable[[str], None]) -> Settin
                 raise SettingsError(f"its agent is {source.agent.name}, not {settings.agent.name}")
             if source.memory != settings.memory:  # Too much hangs on it to be taken over.
                 raise SettingsError(f"its weights need memory={str(source.memory).lower()}")
+        left = dict(begun.agent) if begun else _exploration_left(source, folder, settings)
     changes: dict[str, Any] = {
         "network": settings.network if own_network else source.network,
         "recurrent": _with(settings.recurrent, source.recurrent, "size"),
@@ -34,7 +40,29 @@ def adopt(settings: Settings, trust: bool, say: Callable[[str], None]) -> Settin
     adopted = settings.model_copy(update=changes)
     if taken := [f"{key}={new}" for key, (new, _) in adopted.differences(settings).items()]:
         say(f"The weights of init_from need {', '.join(taken)}, so this run has that too.")
-    return adopted
+    unset = set(settings.agent.exploring) - settings.agent.model_fields_set
+    left = {key: value for key, value in left.items() if key in unset}
+    if left:
+        words = ", ".join(f"agent.{key}={value}" for key, value in left.items())
+        say(f"Exploration goes on from where init_from ended: {words}.")
+    agent = adopted.agent.model_copy(update=left)
+    agent.model_fields_set.difference_update(left)  # A job with no checkpoint yet looks again.
+    return adopted.model_copy(update={"agent": agent})
+
+
+def _exploration_left(source: Settings, folder: RunFolder, settings: Settings) -> dict[str, Any]:
+    then, now = source.agent, settings.agent
+    if not (isinstance(then, DQNSettings) and isinstance(now, DQNSettings)):
+        return {key: getattr(then, key) for key in then.exploring}
+    with folder.read_checkpoint(lambda _: None) as stored:
+        step = stored["trainer"]["step"]
+    start, end, duration = then.epsilons(source.horizon)
+    epsilon = end if step >= duration else round(start + (end - start) * step / duration, 6)
+    holds = then.hold_fraction if then.hold_zipf else 0.0
+    if holds is not None:  # For as many more steps as the source would have held its actions.
+        holds = round(min(max(holds * source.horizon - step, 0) / settings.horizon, 1.0), 6)
+    end = min(now.epsilon_end, end)
+    return {"epsilon_start": epsilon, "epsilon_end": end, "hold_fraction": holds}
 
 
 def task_of(settings: Settings) -> dict[str, Any] | None:
@@ -48,6 +76,13 @@ def take_over(trainer: "Trainer", warn: Warn) -> None:
         trainer.learner.load_networks(stored["trainer"]["learner"])
         if calibrator := stored["trainer"]["calibrator"]:
             trainer.calibrator.inherit(calibrator)
+        source, explorer = (
+            validate(stored["settings"]),
+            getattr(trainer.collector, "explorer", None),
+        )
+        state = stored["trainer"]["collector"].get("explorer")  # Ape-X keeps none.
+        if explorer and state and source.explore == trainer.settings.explore:
+            explorer.inherit(state, stored["trainer"]["step"] / source.horizon)
 
 
 def _with(section: Any, source: Any, *keys: str) -> Any:

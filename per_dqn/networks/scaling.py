@@ -1,6 +1,7 @@
 """Between the task's units and those that the networks learn in."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -77,6 +78,10 @@ class Scaling(nn.Module):
             return within
         beyond = scaled - within
         return within + beyond.sign() * beyond.abs().clamp(max=_FARTHEST).log1p()
+
+    def origin(self, batch: Any) -> Any:
+        """What was taken off the stored rewards. Where nothing is, the name is free for a user."""
+        return batch.extras.get("origin", 0.0) if self.scales_values and self._robust else 0.0
 
     def rewards(
         self, reward: Tensor, discount: Tensor, span: Tensor, origin: Tensor | float = 0.0

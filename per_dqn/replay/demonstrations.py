@@ -15,7 +15,7 @@ class DemonstrationBuffer(PrioritizedReplayBuffer):
 
     def __init__(self, *arguments: Any, bonus: float, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self._bonus, self.kept = bonus, 0
+        self.bonus, self.kept = bonus, 0
 
     def keep(self) -> None:
         if self.added >= self.capacity:
@@ -58,4 +58,4 @@ class DemonstrationBuffer(PrioritizedReplayBuffer):
         self, ids: np.ndarray, td_errors: Any, added: int
     ) -> tuple[np.ndarray, np.ndarray]:
         slots, errors = super()._resolve(ids, td_errors, added)
-        return slots, errors + self._bonus * (slots < self.kept)
+        return slots, errors + self.bonus * (slots < self.kept)

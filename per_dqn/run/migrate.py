@@ -33,14 +33,22 @@ def migrate(stored: State, found: int, folder: Path) -> State:
 def _to_format_4(stored: State) -> State:
     if "summary" in stored:
         return {"summary": {"path": "plain", "fallback": None} | stored["summary"]}
+    settings = stored.get("settings", {})
+    if settings.get("demos"):
+        settings["imitation"] = {"fraction": None} | settings["imitation"]
     if "trainer" not in stored:
         return stored
-    learner = stored["trainer"]["learner"]
+    trainer = stored["trainer"]
+    trainer["imitation"] = {"to_beat": np.inf, "returns": [], "strength": 1.0}
+    if trainer["calibrator"]:
+        trainer["calibrator"] |= {"inherited": False, "wait": 0}
+    trainer["collector"].get("explorer", {})["head_start"] = 0.0
+    learner = trainer["learner"]
     learner |= {"fallback": None, "requires_grad": {}, "training": {}}
     for adam in learner["optimizers"].values():
         adam |= {"places": None, "counts": [adam.pop("count")] * len(adam["means"])}
-    for stage in stored["trainer"]["collector"].get("windows", ()):
-        _count_in_provenance(stage)
+    if settings["replay"]["provenance"]:
+        _count_in_provenance(trainer["collector"].get("windows"))
     return stored
 
 

@@ -26,6 +26,8 @@ _SPREADS_IN_SUPPORT = 8.0
 # The factor by which a sensor's scaling may be off before it moves. One that was taken over from
 # another run stays unless the data are quite different.
 _SLACK, _INHERITED_SLACK = 1.25, 4.0
+_NARROWEST = 0.1  # In inherited spreads. Readings that cover less are in another unit.
+_LEARNED = 0.1  # The sum of the updates' learning rates from which a network can follow a refit.
 _LONGEST_UNDISCOUNTED = 2000  # Steps. Over more, the luck of an episode drowns its actions.
 _TINY = np.finfo(np.float32).tiny
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -40,7 +42,7 @@ def fields(settings: Settings) -> list[Field]:
 def window(
     settings: Settings, scaling: Scaling, sink: Sink, fields: Sequence[Field]
 ) -> NStepWindow:
-    """It follows the calibrator's choice of n and gamma, through views of the scaling's switches."""
+    """It follows the calibrator's choice of n and gamma, through views of the switches."""
     flags = (scaling.one_step, scaling.undiscounted) if scaling.scales_values else ()
     switches = [flag.numpy().reshape(1) for flag in flags]
     return NStepWindow(settings.stored_steps, settings.agent.gamma, sink, fields, *switches)
@@ -63,12 +65,16 @@ class Calibrator:
         self._settings, self._scaling, self._lengths, self._luck = settings, scaling, lengths, luck
         self._observations: Any = task.observations
         self._rewards = Rewards(settings.normalize.robust)
-        self._seen, self._slack = 0, _SLACK
+        self._seen, self._slack, self._inherited = 0, _SLACK, False
+        self._wait: float = 0  # Transitions, from the first update to the first fit.
         self._may_stall = not len(task.observations.numeric)  # Whether a state can come back.
         self.due: float = 1 if scaling.scales_observations or scaling.scales_values else np.inf
 
     def refit(self, replay: PrioritizedReplayBuffer) -> None:
         scaling, added = self._scaling, replay.added
+        if self._wait:
+            self.due, self._wait = added + self._wait, 0
+            return
         if len(self._observations.numeric):
             sample = _sample(replay)
             if scaling.scales_observations:
@@ -89,6 +95,8 @@ class Calibrator:
             "seen": self._seen,
             "due": self.due,
             "slack": self._slack,
+            "inherited": self._inherited,
+            "wait": self._wait,
             "flat": self._scaling.flat,
             "may_stall": self._may_stall,
             "lengths": sorted({min(self._lengths), max(self._lengths)} if self._lengths else ()),
@@ -96,17 +104,27 @@ class Calibrator:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.inherit(state)
-        self._seen, self.due, self._slack = state["seen"], state["due"], state["slack"]
-
-    def inherit(self, state: dict[str, Any]) -> None:
-        """Go on from another run's statistics, over a new buffer."""
-        self._rewards, self._slack = Rewards(**state["rewards"]), _INHERITED_SLACK
+        self._rewards = Rewards(**state["rewards"])
         self._scaling.flat, self._may_stall = state["flat"], state["may_stall"]
         self._lengths.update(state["lengths"])
-        if self._scaling.scales_values:  # What the other run was free to choose, this may not be.
-            self._scaling.undiscounted &= "gamma" in self._settings.agent.fitted
-            self._scaling.one_step &= self._luck is not None
+        self._seen, self.due, self._slack = state["seen"], state["due"], state["slack"]
+        self._inherited, self._wait = state["inherited"], state["wait"]
+
+    def inherit(self, state: dict[str, Any]) -> None:
+        """Go on from another run's statistics, over a new buffer.
+
+        A refit changes the policy, so the first waits for data, and for learning that can make up.
+        """
+        scaling, agent, train = self._scaling, self._settings.agent, self._settings.train
+        pace = max(agent.lr, agent.lr_end or 0) * train.updates / train.every
+        wait = max(_MOST, _LEARNED / pace) if pace else math.inf
+        anew = {"seen": 0, "due": self.due, "slack": _INHERITED_SLACK}
+        self.load_state_dict(state | anew | {"inherited": True, "wait": wait})
+        if scaling.scales_values:  # What the other run was free to choose, this may not be.
+            scaling.undiscounted &= "gamma" in agent.fitted
+            scaling.one_step &= bool(self._luck and self._luck.learns)
+            if not agent.bound_values:
+                _assign(scaling.bounds, [-math.inf, math.inf])
 
     def _fit_observations(self, obs: np.ndarray, which: np.ndarray) -> None:
         """The scaling moves only as far as it must, so that a sample's luck does not shake it."""
@@ -114,8 +132,12 @@ class Calibrator:
         rows = self._observations.rows(obs)
         columns = np.flatnonzero(which & (rows != rows[0]).any(0))
         centre, spread = sensors.centre_and_spread(rows[:, columns])
-        varies = spread > _TINY
-        columns, centre, spread = columns[varies], centre[varies], spread[varies]
+        moves = spread > _TINY
+        if self._inherited:  # A good policy keeps to a small part of what it was trained on.
+            gain = gains[columns].astype(float)
+            reach = np.maximum(spread, np.abs(centre - centres[columns])) * gain
+            moves &= (reach > self._slack) | (np.ptp(rows[:, columns], axis=0) * gain < _NARROWEST)
+        columns, centre, spread = columns[moves], centre[moves], spread[moves]
         slack = np.where(gains[columns] > 0, self._slack, 1)
         leeway = (slack - 1) * spread
         centres[columns] = centres[columns].clip(centre - leeway, centre + leeway)
@@ -136,7 +158,7 @@ class Calibrator:
             if silent.any():
                 self._fit_observations(np.concatenate([new.obs, new.next_obs]), silent)
         if self._scaling.scales_values:
-            origin, trusted = new.extras.get(Origin.name, 0.0), new.extras.get("demo")
+            origin, trusted = self._scaling.origin(new), new.demo if self._settings.demos else None
             self._rewards.add(new.reward, new.discount, new.span, origin, trusted)
 
     def _fit_values(self, replay: PrioritizedReplayBuffer) -> None:

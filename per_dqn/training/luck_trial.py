@@ -62,7 +62,7 @@ def _look(luck: Luck, scaling: Scaling, sample: Batch, numeric: np.ndarray) -> N
         return [torch.from_numpy(column[rows]).to(luck.unit.device) for column in columns]
 
     obs, next_obs = map(scaling.observations, tensors(sample.obs, sample.next_obs))
-    origin = sample.extras.get("origin", 0 * sample.span)
+    origin = scaling.origin(sample) + 0 * sample.span
     reward = scaling.rewards(*tensors(sample.reward, sample.discount, sample.span, origin))
     outcomes = torch.cat([next_obs - obs, reward.unsqueeze(1)], 1)
     sizes = outcomes.std(0)

@@ -6,7 +6,7 @@ from helpers import TINY, learner_for, random_batch, settings_for
 from per_dqn.agents.haste import Haste, WiderGaps
 from per_dqn.agents.heads import Head
 from per_dqn.agents.target_rules import TargetRule
-from per_dqn.agents.transfer import Tensors
+from per_dqn.agents.transfer import LEGAL, Tensors
 
 DEEP = f"{TINY} explore=deep presets=false normalize.values=true agent.epsilon_end=0"
 DEEP += " agent.epsilon_start=0"
@@ -55,7 +55,7 @@ def test_wider_gaps_take_from_an_action_what_it_lags_behind_the_best_legal_one()
     batch = Tensors(values, torch.tensor([0, 2, 2]), ones, values + 1, ones / 2, ones)
     networks = [torch.nn.Identity()] * 2
     head = Head(settings_for(DEEP).agent)
-    found = WiderGaps(TargetRule()).targets(batch.with_extras({"mask": mask}), head, *networks)
+    found = WiderGaps(TargetRule()).targets(batch.with_extras({LEGAL: mask}), head, *networks)
     assert found.tolist() == [6, 6 - 0.75 * 8, 6 - 0.75 * 4]
 
 
