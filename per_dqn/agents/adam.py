@@ -34,7 +34,7 @@ class _Slot(NamedTuple):
     weight: Tensor
     mean: Tensor
     square: Tensor
-    count: Tensor  # It sticks at 2^24, long after it matters.
+    steps: Tensor  # The count. It sticks at 2^24, long after it matters.
 
     @classmethod
     def of(cls, weight: Tensor, count: Tensor) -> "_Slot":
@@ -98,7 +98,7 @@ class Adam:
         places = {id(weight): place for place, weight in enumerate(self._offered)}
         return {
             "places": [places[id(slot.weight)] for slot in self._slots],
-            "counts": [int(slot.count) for slot in self._slots],
+            "counts": [int(slot.steps) for slot in self._slots],
             "means": [slot.mean for slot in self._slots],
             "squares": [slot.square for slot in self._slots],
         }

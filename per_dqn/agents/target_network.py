@@ -15,7 +15,7 @@ class TargetUpdate:
         target, online = self._target, self._online
         weights: list[list[Tensor]] = [list(target.parameters()), list(online.parameters())]
         if self._tau == 1.0:
-            torch._foreach_copy_(*weights)
+            torch._foreach_copy_(weights[0], weights[1])
         else:
             torch._foreach_lerp_(weights[0], weights[1], self._tau)
         for old, new in zip(target.buffers(), online.buffers(), strict=True):

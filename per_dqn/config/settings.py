@@ -263,7 +263,7 @@ class ImitationSettings(Section):
     margin: NonNegative = _is(5.0, "DQN: the lead that a demonstrated action should have")
     weight: NonNegative = _is(10.0, "DQN: how much falling short of that lead counts")
     pretrain_updates: Whole = _is(2000, "DQN: updates on them before the first step")
-    fraction: Share | None = _is(0.2, "share of the run over which imitation fades; null: never")
+    fraction: Share | None = _is(0.3, "share of the run over which imitation fades; null: never")
 
 
 class AtariSettings(Section):

@@ -25,6 +25,7 @@ from per_dqn.training.console import Console
 from per_dqn.training.loop import Trainer, Watcher
 
 _FEWEST_EPISODES, _MOST_EPISODES = 5, 20  # The latest ones, by which the policy is judged.
+_STEEPNESS = 4  # Even a small weight pins the policy, so a straight line would end as a cliff.
 
 
 class ImitatingTrainer(Trainer):
@@ -49,7 +50,7 @@ class ImitatingTrainer(Trainer):
     def visit(self, step: int) -> bool:
         if self._strength:
             duration = (self.settings.imitation.fraction or 0) * self.settings.horizon
-            scheduled = min(self._strength, Linear(1, 0, duration).at(step))
+            scheduled = min(self._strength, Linear(1, 0, duration).at(step) ** _STEEPNESS)
             self._fade(0.0 if self._beats_them(step) else scheduled)
         watcher = self._watcher
         return bool(watcher and step >= watcher.next_step and watcher.visit(step))

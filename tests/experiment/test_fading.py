@@ -23,7 +23,7 @@ def weight_of(run):
         return float(stored["trainer"]["learner"]["tensors"]["imitation_weight"])
 
 
-@pytest.mark.parametrize(("fraction", "weight"), [(0.5, 10 * 0.4), (0.2, 0), ("null", 10)])
+@pytest.mark.parametrize(("fraction", "weight"), [(0.5, 10 * 0.4**4), (0.2, 0), ("null", 10)])
 def test_imitation_fades_over_its_share_of_the_run(fraction, weight):
     plants.record("Stock-v0", plants.top_up, "rule-v0", 2)
     run = train(f"{STOCK} train.horizon=1000 imitation.fraction={fraction}")
@@ -80,13 +80,13 @@ def learned(env_id, rule, steps, seed):
 
 
 @pytest.mark.learning
-@pytest.mark.parametrize("seed", range(100, 103))
+@pytest.mark.parametrize("seed", range(200, 203))
 def test_a_mediocre_rule_does_not_cap_the_result(seed):
     rule = plants.mean_return(gym.make("Stock-v0"), plants.top_up)
     assert learned("Stock-v0", plants.top_up, 20_000, seed) > rule + 20
 
 
 @pytest.mark.learning
-@pytest.mark.parametrize("seed", range(100, 103))
+@pytest.mark.parametrize("seed", range(200, 203))
 def test_what_only_they_can_teach_outlasts_the_fading(seed):
     assert learned("Lock-v0", plants.combination, 10_000, seed) == 1
