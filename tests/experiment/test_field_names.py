@@ -27,7 +27,7 @@ def with_field(job, name, size):
 
 def spiked(env):
     """Its rare rewards count in full only if they are demonstrated."""
-    rewards = iter([1.0, 2.0] * 15 + [1e6] + [1.0, 2.0] * 1000)
+    rewards = iter([1.0, 2.0] * 15 + [1.0, 1e6] + [1.0, 2.0] * 1000)
     return gym.wrappers.TransformReward(env, lambda _: next(rewards))
 
 
@@ -37,7 +37,7 @@ def spiked(env):
         ("origin", 0, "normalize.robust=false"),
         ("origin", 0, f"normalize.robust=false explore=deep {MEMORY}"),
         ("span", 3, "normalize.values=false explore=deep"),
-        ("demo", 0, f"wrappers=[{__name__}.spiked]"),
+        ("demo", 0, f"agent.n_step=1 wrappers=[{__name__}.spiked]"),
         ("mask", 5, "agent.munchausen=true"),
         ("next_mask", 5, ""),
         ("next_mask", 5, f"explore=deep {MEMORY}"),
