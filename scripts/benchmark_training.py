@@ -51,7 +51,7 @@ def process(repeats: int) -> str:
     train = str(SCRIPTS.parent / "train.py"), "env=CartPole-v1"
     zoo = "-c", "from benchmarking import workloads; workloads.sb3_zoo_cartpole()"
     with tempfile.TemporaryDirectory() as cache:
-        cached = dict.fromkeys(["NUMBA_CACHE_DIR", "XDG_CACHE_HOME"], cache)
+        cached = {"XDG_CACHE_HOME": cache}
         cold, warm = (run_python(*train, "steps=2000", **cached)[0] for _ in range(2))
         ours, theirs = [run_python(*train, **cached)], []
         for _ in range(repeats):

@@ -24,6 +24,6 @@ END
 fi
 
 # Numba would read the host's /proc/cpuinfo.
-export NUMBA_CPU_NAME=neoverse-n1 NUMBA_CPU_FEATURES=+neon NUMBA_CACHE_DIR="$folder/kernels"
+export NUMBA_CPU_NAME=neoverse-n1 NUMBA_CPU_FEATURES=+neon XDG_CACHE_HOME="$folder/kernels"
 [ $# -gt 0 ] || set -- tests/fused -k "not other_processors"
 exec "$folder/bin/emulated" -m pytest -p no:cacheprovider "$@"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 
-class Fold(enum.Enum):
+class Fold(enum.IntEnum):
     """How the n-step window makes a transition's value from those of its steps."""
 
     FIRST, LAST, SPAN, ORIGIN, COUNT = range(5)  # COUNT is the first's, but for its last number.

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from per_dqn.jit import Call, Leading, copy_bytes, kernel
-from per_dqn.replay.batch import FIELDS
 from per_dqn.replay.fields import Field, Fold
 from per_dqn.replay.stages import Stage
 from per_dqn.replay.storage import Storage
@@ -20,13 +19,16 @@ _LARGE = 2.0**15  # From here on, float32 rounds a sum of a few rewards by a hun
 _NEVER = np.zeros(1, bool)
 # What `_fold` works out for a transition, as 32-bit words. The count takes two.
 _REWARD, _DISCOUNT, _SPAN, _ORIGIN, _COUNT = range(5)
+_WORDS = {Fold.SPAN: _SPAN, Fold.ORIGIN: _ORIGIN, Fold.COUNT: _COUNT}
+_FIRST, _LAST, _COUNTED = Fold.FIRST, Fold.LAST, Fold.COUNT  # An enum is slow to look into.
+_NO_MOVES = np.zeros((0, 4), np.int64)
 
 
 class NStepWindow(Stage):
     """Steps wait in a ring. There a kernel folds later steps into each, and `sink` gets the result.
 
-    While `one_step[0]` or `undiscounted[0]` is true, n or gamma counts as 1. A window that is
-    `deferred` only takes steps, of built-in types, and leaves the rest to its `calls`.
+    While `one_step[0]` or `undiscounted[0]` is true, n or gamma counts as 1. After `defer`, a
+    window only writes steps, of built-in types, into `ring`, and leaves the rest to its `calls`.
     """
 
     def __init__(
@@ -38,25 +40,25 @@ class NStepWindow(Stage):
         one_step: np.ndarray = _NEVER,
         undiscounted: np.ndarray = _NEVER,
     ) -> None:
-        self.sink, self.fields, self.deferred = sink, fields, False
+        self.sink, self.fields = sink, fields
         self._rule = n, float(gamma), one_step, undiscounted
         self._aside: NStepWindow | None = None
         self.ring = Storage()
         self.ring.allocate(n + 1)
+        self._write: Any = None  # Into `ring`, while the window is deferred.
+        self._held: list[Any] = [None] * (n + 1)  # Otherwise: obs, action, next_obs and extras.
         self._rewards, self._marks = np.zeros(n + 1), np.zeros(n + 1, np.int8)
         self._next = 0  # The row for the next step.
         self._cursor = np.zeros(2, np.int64)  # The oldest step's row, and how many were folded.
         self._folded = np.zeros((2, n + 1), np.int64)  # Their rows, and their numbers of steps.
-        self._words = np.zeros(_COUNT + 2, np.float32)
-        self._arguments: tuple[Any, ...] = ()
-        # A field with an `over` of its own is combined in Python, from the values as they came.
-        own = [field for field in fields if type(field).over is not Field.over]
-        self._own = [(field, [None] * (n + 1)) for field in own]
-        self._in_ring = [field for field in fields if field not in own]
-        # The first value shows the ring each field's type. After it, plain values will do.
+        self._words = np.zeros((n + 1, _COUNT + 2), np.float32)
+        large = _LARGE if any(field.fold == Fold.ORIGIN for field in fields) else np.inf
+        rings = self._rewards, self._marks, self._cursor, self._folded, self._words
+        self._arguments = *rings, *self._rule, large
+        # A field with an `over` of its own has no fold.
+        self._folds = [(x, x.fold if type(x).over is Field.over else None) for x in fields]
+        # The first transition shows the sink each field's type. After it, plain values will do.
         self._plain: dict[str, type] = {}
-        self._has_emitted = False
-        self._write: Any = None
 
     @property
     def n(self) -> int:
@@ -66,7 +68,7 @@ class NStepWindow(Stage):
         self, obs: np.ndarray, action: Any, reward: float, next_obs: np.ndarray, **extras: Any
     ) -> None:
         self._hold(obs, action, reward, next_obs, extras, _GOES_ON)
-        if not self.deferred:
+        if not self._write:
             self._emit()
 
     def finish(
@@ -79,14 +81,16 @@ class NStepWindow(Stage):
         **extras: Any,
     ) -> None:
         self._hold(obs, action, reward, next_obs, extras, _TERMINAL if terminal else _CUT)
-        if not self.deferred:
+        if not self._write:
             self._emit()
 
     def flush(self, next_obs: np.ndarray, terminal: bool) -> None:
         if self._marks[newest := self._next - 1]:
-            self.ring.records.array["next_obs"][newest] = next_obs
             self._marks[newest] = _TERMINAL if terminal else _CUT
-            if not self.deferred:
+            if self._write:
+                self.ring.records.array["next_obs"][newest] = next_obs
+            else:
+                self._held[newest][2] = next_obs
                 self._emit()
 
     def cut(self, obs: np.ndarray) -> None:
@@ -113,19 +117,31 @@ class NStepWindow(Stage):
 
     def calls(self) -> tuple[list[Call], Leading]:
         """What folds the steps that are ripe, and the rows of `ring` that then hold transitions."""
-        return [Call(_fold, *self._arguments)], Leading(self._folded[0], self._cursor[1, ...])
+        for row in {*self._waiting(), (self._next - 1) % len(self._held)}:
+            obs, action, next_obs, extras = self._held[row]
+            typed = {x.name: np.asarray(extras[x.name], x.dtype) for x in self.fields}
+            self.ring.put(row, obs, action, 0.0, next_obs, 0.0, typed)
+        call = Call(_fold, *self._arguments, self._moves(), self.ring.records.size)
+        return [call], Leading(self._folded[0], self._cursor[1, ...])
+
+    def defer(self) -> None:
+        """Right after `calls`."""
+        self._write = self.ring.trusted_writer(*self._held[self._next - 1])
+
+    def stop_deferring(self) -> None:
+        self._read_ring()
+        self._write = None
 
     def state_dict(self) -> dict[str, Any]:
-        rows = (self._cursor[0] + np.arange(np.count_nonzero(self._marks))) % len(self._marks)
-        extras = {field.name: np.array([]) for field in self.fields}
-        if not len(rows):
-            return {"steps": [], "extras": extras}
-        held = self.ring.records.array[rows]
-        extras |= {field.name: held[field.name].copy() for field in self._in_ring}
-        extras |= {field.name: np.array([values[n] for n in rows]) for field, values in self._own}
-        actions = held["action"].tolist() if held["action"].ndim == 1 else held["action"].copy()
-        steps = zip(held["obs"].copy(), actions, self._rewards[rows].tolist(), strict=True)
-        return {"steps": [list(step) for step in steps], "extras": extras}
+        self._read_ring()
+        rows = self._waiting()
+        steps = [[*self._held[row][:2], self._rewards.item(row)] for row in rows]
+        held = [self._held[row][3] for row in rows]
+        extras = {
+            x.name: np.array([each[x.name] for each in held], None if fold is None else x.dtype)
+            for x, fold in self._folds
+        }
+        return {"steps": steps, "extras": extras}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._marks[:] = self._cursor[0] = self._next = 0
@@ -139,62 +155,70 @@ class NStepWindow(Stage):
         self, obs: Any, action: Any, reward: float, next_obs: Any, extras: dict[str, Any], mark: int
     ) -> None:
         row = self._next
-        if self.deferred:
-            self._write = self._write or self.ring.trusted_writer(obs, action, next_obs, extras)
+        if self._write:
             self._write(row, obs, action, next_obs, extras)
         else:
-            for field, values in self._own:
-                values[row] = extras[field.name]
-            self.ring.put(row, obs, action, 0.0, next_obs, 0.0, self._typed(extras))
-            self._arguments = self._arguments or self._fold_arguments()
+            for name, value in extras.items():
+                if type(value) is np.ndarray:  # The environment may go on to change it.
+                    extras[name] = value.copy()
+            self._held[row] = [obs, action, next_obs, extras]
         self._rewards[row], self._marks[row] = reward, mark
         self._next = row + 1 if row < self._rule[0] else 0
 
-    def _typed(self, extras: dict[str, Any]) -> dict[str, Any]:
-        typed = {}
-        for field in self._in_ring:
-            value = extras[name := field.name]
-            if type(value) is not self._plain.get(name):
-                array = np.asarray(value, field.dtype)
-                if type(value) in _PLAIN and np.asarray(value).dtype.kind == array.dtype.kind:
-                    self._plain[name] = type(value)
-                value = array
-            typed[name] = value
-        return typed
-
     def _emit(self, most: int | None = None) -> None:
-        _fold(*self._arguments)
-        records, (_, gamma, _, undiscounted) = self.ring.records.array, self._rule
+        _fold(*self._arguments, _NO_MOVES, 0)
+        held, size = self._held, len(self._held)
         for index in range(most or self._cursor.item(1)):
-            row = self._folded.item(0, index)
-            record = records[row : row + 1].copy()[0]  # A sink may keep what it is given.
-            # The first transition shows the sink each type. After it, plain values are quicker.
-            plain, self._has_emitted = record.item() if self._has_emitted else record, True
-            given = dict(zip(records.dtype.names or (), plain, strict=True))
-            for field, values in self._own:
-                held = [values[(row + n) % len(values)] for n in range(self._folded.item(1, index))]
-                combined = field.over(held, 1.0 if undiscounted[0] else gamma)
-                given[field.name] = np.asarray(combined, field.dtype)
-            usual = [given.pop(name) for name in FIELDS]
-            self.sink(*usual, **given)
+            first, count = self._folded[:, index].tolist()
+            obs, action, _, extras = held[first]
+            _, _, next_obs, last_extras = held[(first + count - 1) % size]
+            words, combined = self._words[first].tolist(), {}
+            for field, fold in self._folds:
+                value = extras[name := field.name]
+                if fold is None:
+                    values = [held[(first + n) % size][3][name] for n in range(count)]
+                    value = field.over(values, 1.0 if self._rule[3][0] else self._rule[1])
+                elif fold is _LAST:
+                    value = last_extras[name]
+                elif fold is _COUNTED:
+                    value = *value[:-1], count
+                elif fold is not _FIRST:
+                    value = words[_WORDS[fold]]
+                if type(value) is not self._plain.get(name):
+                    value = self._typed(field, value)
+                combined[name] = value
+            self.sink(obs, action, words[_REWARD], next_obs, words[_DISCOUNT], **combined)
 
-    def _fold_arguments(self) -> tuple[Any, ...]:
-        """The moves say what a transition takes from its last step, or from `words`."""
-        array, words = self.ring.records.array, self._words.ctypes.data
-        folds = {field.name: field.fold for field in self._in_ring} | {"next_obs": Fold.LAST}
-        sources = {Fold.SPAN: _SPAN, Fold.ORIGIN: _ORIGIN, Fold.COUNT: _COUNT}
-        computed = {name: sources[fold] for name, fold in folds.items() if fold in sources}
+    def _typed(self, field: Field, value: Any) -> np.ndarray:
+        array = np.asarray(value, field.dtype)
+        if type(value) in _PLAIN and np.asarray(value).dtype.kind == array.dtype.kind:
+            self._plain[field.name] = type(value)
+        return array
+
+    def _waiting(self) -> list[int]:
+        """The rows that hold steps, from the oldest on."""
+        oldest, size = self._cursor.item(0), len(self._held)
+        return [(oldest + n) % size for n in range(np.count_nonzero(self._marks))]
+
+    def _read_ring(self) -> None:
+        for row in self._waiting() if self._write else ():
+            record = self.ring.records.array[[row]][0]  # A copy.
+            action = record["action"] if record["action"].ndim else record["action"].item()
+            extras = {field.name: record[field.name] for field in self.fields}
+            self._held[row] = [record["obs"], action, record["next_obs"], extras]
+
+    def _moves(self) -> np.ndarray:
+        """What a transition in `ring` takes from its last step, or from its words."""
+        array, words = self.ring.records.array, self._words
+        folds = {field.name: field.fold for field in self.fields} | {"next_obs": Fold.LAST}
+        computed = {name: _WORDS[fold] for name, fold in folds.items() if fold in _WORDS}
         moves = []
         for name, word in (computed | {"reward": _REWARD, "discount": _DISCOUNT}).items():
             width, end = array[name].itemsize, array[name].ctypes.data + array[name][:1].nbytes
-            moves.append((end - width, words + 4 * word, 0, width))
+            moves.append((end - width, words[:, word].ctypes.data, 0, width))
         for column in (array[name] for name, fold in folds.items() if fold == Fold.LAST):
-            moves.append(
-                (column.ctypes.data, column.ctypes.data, array.itemsize, column[:1].nbytes)
-            )
-        large = _LARGE if Fold.ORIGIN in folds.values() else np.inf
-        ring = self._rewards, self._marks, self._cursor, self._folded
-        return *ring, *self._rule, large, self._words, np.array(moves), array.itemsize
+            moves.append((column.ctypes.data, column.ctypes.data, 1, column[:1].nbytes))
+        return np.array(moves)
 
 
 @kernel
@@ -203,12 +227,12 @@ def _fold(
     marks: np.ndarray,
     cursor: np.ndarray,
     folded: np.ndarray,
+    all_words: np.ndarray,
     n: int,
     gamma: float,
     one_step: np.ndarray,
     undiscounted: np.ndarray,
     large: float,
-    words: np.ndarray,
     moves: np.ndarray,
     row_bytes: int,
 ) -> None:
@@ -224,12 +248,14 @@ def _fold(
             last, row = row, row + 1 if row + 1 < len(marks) else 0
         if marks[last] == _GOES_ON and count < n:
             break
+        words = all_words[first]
         words[_REWARD], words[_SPAN], words[_ORIGIN] = total, span, origin
         words[_DISCOUNT] = 0.0 if marks[last] == _TERMINAL else discount
         folded[0, cursor[1]], folded[1, cursor[1]] = first, count
         words[_COUNT:].view(np.int64)[0] = count
-        for target, source, stride, width in moves:
-            if not stride or last != first:
-                copy_bytes(target + first * row_bytes, source + last * stride, width)
+        for target, source, from_last, width in moves:
+            if not from_last or last != first:
+                source += last * row_bytes if from_last else first * all_words.strides[0]
+                copy_bytes(target + first * row_bytes, source, width)
         marks[first], cursor[1] = _NO_STEP, cursor[1] + 1
         cursor[0] = first = first + 1 if first + 1 < len(marks) else 0

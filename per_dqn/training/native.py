@@ -102,7 +102,7 @@ class NativeStep:
         self._collector.explorer.policy = self._policy
         self._table(self._env, None, None)[0]()  # The step may have been broken off.
         for window in self._collector.stages:
-            window.deferred = False
+            window.stop_deferring()
 
     def step(self, step: int, updates: int, chooses: bool) -> None:
         """After the collector's step. With `chooses`, nothing else runs before its next one."""
@@ -216,11 +216,13 @@ class NativeStep:
 
     def _learn_to_store(self, index: int) -> None:
         """The first transitions go the plain way, and show the buffer their types."""
+        if not self._replay.added:
+            return
         window = self._collector.stages[index]
         folding, rows = window.calls()
         if adding := self._replay.adding(window.ring, rows):
             self._storing[index] = [*map(kernel_entry, folding + adding)]
-            window.deferred = True
+            window.defer()
 
 
 def _function(method: Any) -> Any:

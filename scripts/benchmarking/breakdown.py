@@ -8,9 +8,8 @@ import time
 from collections import defaultdict
 from typing import Any
 
-from gymnasium.wrappers import TimeLimit
-
 from benchmarking import workloads
+from per_dqn.envs.episodes import Episodes
 from per_dqn.fused.audit import Auditor
 from per_dqn.training.calibration import Calibrator
 from per_dqn.training.loop import Trainer
@@ -23,7 +22,7 @@ _STEPS = 50_000
 def measure(job: str) -> dict[str, float]:
     """Microseconds per step of 50,000, timers included. Call once per process."""
     parts: dict[str, list[tuple[type, str]]] = {
-        "environment": [(TimeLimit, "step"), (TimeLimit, "reset")],
+        "environment": [(Episodes, "step"), (Episodes, "reset")],
         "native call": [],
         "refits": [(Calibrator, "refit")],
         "audits": [(Auditor, "audit")],
@@ -31,7 +30,7 @@ def measure(job: str) -> dict[str, float]:
         "total": [(Trainer, "run")],
     }
     seconds: dict[str, float] = defaultdict(float)
-    in_the_loop: dict[str, float] = {}
+    in_the_loop = dict.fromkeys(parts, 0.0)
 
     def timed(part: str, method: Any) -> Any:
         def call(*args: Any, **kwargs: Any) -> Any:

@@ -110,7 +110,7 @@ def test_ataris_limit_counts_steps_and_evaluation_adds_none(frame_skip, monkeypa
     job = f"env=ALE/Pong-v5 +env_kwargs.max_episode_steps=40 atari.frame_skip={frame_skip}"
     with make_env(settings_for(job)) as env:
         [played] = evaluation.evaluate(Episodes(env), lambda *_: [0], [0])
-    assert (played.length, played.cut) == (40, False)
+    assert (played.length, played.cut) == (40, None)
 
 
 @pytest.mark.parametrize("moves", [[True, True], [True, False]])

@@ -86,7 +86,7 @@ def test_q_bootstraps_through_time_limits(backend):
 def test_a_cut_is_stated_beside_the_return(cli):
     _, out, _ = cli(*TINY.split(), "env=toys:Endless-v0", "eval.episodes=2", "run_dir=run")
     cut = "(2 of 2 episodes cut at 30 steps)"
-    assert f"Final return 30.00 (95% interval 30.00 to 30.00) {cut}" in out
+    assert f"Final return 30.00 (no interval) {cut}" in out
     assert RunFolder("run").read_summary()["best_cut"] == cut
 
 

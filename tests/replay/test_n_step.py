@@ -60,5 +60,5 @@ def test_each_step_begins_one_transition_that_ends_after_n_or_at_a_cut(steps, n,
         assert total == pytest.approx(powers @ [r - origin for r, _ in steps[t : last + 1]])
         assert discount == (steps[last][1] != "terminated") * gamma ** len(powers)
         assert (extras["span"], extras["total"]) == (powers.sum(), sum(range(t, last + 1)))
-        assert extras["provenance"].tolist() == [t, 0, 0, len(powers)]
+        assert list(extras["provenance"]) == [t, 0, 0, len(powers)]
         assert extras["next_mask"].tolist() == [last % 2 > 0, last % 3 > 0]
