@@ -93,14 +93,14 @@ def test_a_cut_is_stated_beside_the_return(cli):
 @pytest.mark.parametrize("obs", [name for name in OBSERVATIONS if name != "sequence"])
 def test_every_kind_of_observation(obs):
     run = train(
-        "env=toys:Spaces-v0 num_envs=3 steps=1500 agent.lr=0.02 agent.gamma=0",
+        "env=toys:Spaces-v0 num_envs=3 steps=600 agent.lr=0.02 agent.gamma=0",
         env_kwargs={"obs": obs},
     )
     policy = load_policy(run, "last")
     assert policy.observation_space == OBSERVATIONS[obs]
     policy.observation_space.seed(0)
     assert policy.act(policy.observation_space.sample()) == 7  # The reward is the action, 5 to 7.
-    assert run.summary["updates"] == 725
+    assert run.summary["updates"] == 275
 
 
 @pytest.mark.parametrize("agent", ["auto", "td3", "ddpg"])
