@@ -26,10 +26,8 @@ def folder() -> Path | None:
             path.mkdir(0o700, parents=True, exist_ok=True)
             status = path.lstat()
             # Its entries are run as code, so nobody else may be able to put one there.
-            if not hasattr(os, "getuid") or (status.st_uid, status.st_mode & 0o22) == (
-                os.getuid(),
-                0,
-            ):
+            others_write = status.st_mode & 0o22
+            if not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not others_write):
                 tempfile.TemporaryFile(dir=path).close()
                 return path
     return None

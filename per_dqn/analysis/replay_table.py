@@ -51,8 +51,9 @@ def table_of(stored: StoredReplay, images: bool = False) -> "pd.DataFrame":
             columns |= {name: list(each) for name, each in stored.images(field).items()}
     # The report goes by these names, so a user's field gets none of them, even if it is free.
     taken = {*columns, *Provenance.parts, "terminated", *["demo"] * (not settings.demos)}
+    ours = {*FIELDS, *stored.internal_fields()}
     for name in stored.buffer.fields:
-        if name not in {*FIELDS, *stored.internal_fields()}:
+        if name not in ours:
             values = stored.column(name)
             label = f"field.{name}" if name in taken else name
             columns[label] = values if values.ndim == 1 else list(values)

@@ -42,6 +42,7 @@ class ImitatingTrainer(Trainer):
         self.return_to_beat = math.inf
         self._returns: list[float] = []
         self._strength = 1.0
+        self._fading = Linear(1, 0, (self.settings.imitation.fraction or 0) * self.settings.horizon)
 
     def run(self, watcher: Watcher | None = None) -> None:
         self._watcher = watcher
@@ -49,8 +50,7 @@ class ImitatingTrainer(Trainer):
 
     def visit(self, step: int) -> bool:
         if self._strength:
-            duration = (self.settings.imitation.fraction or 0) * self.settings.horizon
-            scheduled = min(self._strength, Linear(1, 0, duration).at(step) ** _STEEPNESS)
+            scheduled = min(self._strength, self._fading.at(step) ** _STEEPNESS)
             self._fade(0.0 if self._beats_them(step) else scheduled)
         watcher = self._watcher
         return bool(watcher and step >= watcher.next_step and watcher.visit(step))

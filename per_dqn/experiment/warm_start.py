@@ -76,10 +76,8 @@ def take_over(trainer: "Trainer", warn: Warn) -> None:
         trainer.learner.load_networks(stored["trainer"]["learner"])
         if calibrator := stored["trainer"]["calibrator"]:
             trainer.calibrator.inherit(calibrator)
-        source, explorer = (
-            validate(stored["settings"]),
-            getattr(trainer.collector, "explorer", None),
-        )
+        source = validate(stored["settings"])
+        explorer = getattr(trainer.collector, "explorer", None)
         state = stored["trainer"]["collector"].get("explorer")  # Ape-X keeps none.
         if explorer and state and source.explore == trainer.settings.explore:
             explorer.inherit(state, stored["trainer"]["step"] / source.horizon)

@@ -138,9 +138,7 @@ class Compiled:
             try:
                 with inspector.undoing(), recorder.recording(), inspector.watching():
                     results = self.on_torch(*given)
-            except (
-                Exception
-            ) as error:  # If the fault is the agent's own, torch will raise it again.
+            except Exception as error:  # If the fault is the agent's, torch will raise it again.
                 raise RecordingFailed(f"recording it raised {error!r}") from error
             pairs = zip(weights, stale, strict=True)
             self.leaves_gradients = any(x.grad is not None and x.grad is not y for x, y in pairs)

@@ -202,14 +202,10 @@ class PrioritizedReplayBuffer:
         """The part, if any, that keeps the three methods below from giving their kernels."""
         if self._update_every > 1:
             return "replay.update_every"
-        ours = "per_dqn.replay."
-        if not type(self._scheme).__module__.startswith(ours) or not hasattr(
-            self._scheme, "adding"
-        ):
-            return type(self._scheme).__name__
-        return (
-            None if type(self._storage) in (Storage, BitStorage) else type(self._storage).__name__
-        )
+        scheme, storage = type(self._scheme), type(self._storage)
+        if not (scheme.__module__.startswith("per_dqn.replay.") and hasattr(scheme, "adding")):
+            return scheme.__name__
+        return None if storage in (Storage, BitStorage) else storage.__name__
 
     def adding(self, source: Storage, rows: Leading) -> list[Call] | None:
         """The kernels of `add`, for those rows. None unless the buffer holds items like them."""

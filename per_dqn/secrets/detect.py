@@ -117,9 +117,8 @@ def _is_opaque(text: str) -> bool:
 
 
 def _is_random(word: str) -> bool:
-    digits = _HEXADECIMAL.findall(
-        word.replace("-", "") if word.count("-") == 4 else word
-    )  # A UUID.
+    may_be_uuid = word.count("-") == 4
+    digits = _HEXADECIMAL.findall(word.replace("-", "") if may_be_uuid else word)
     if any(len(set(each)) > 6 and len(_ODDITY.findall(each)) > 2 for each in digits):
         return True
     long = "".join(run for run in _RUN.findall(word) if len(run) > 7)
