@@ -4,6 +4,7 @@
 defaults:
   - train
   - override agent: dqn
+  - override replay: proportional
   - _self_
 
 presets: false
@@ -30,6 +31,7 @@ agent:
   finite_horizon: false
   bound_values: false
   remove_luck: false
+  advantage_learning: false
   branches: false
   random_steps: 0
 

@@ -7,7 +7,7 @@ defaults:
   - optional family: null # Picked from the environment: atari, minatar, pixels or tabular.
   - optional family/when: null # Picked from the switches that are on.
   - optional env: CartPole-v1 # Any id works; a file in env/ is its preset.
-  - replay: proportional
+  - replay: auto
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 

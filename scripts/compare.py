@@ -1,4 +1,4 @@
-"""Does PER help? python scripts/compare.py env=CartPole-v1 replay=uniform,proportional"""
+"""Does PER help? python scripts/compare.py env=CartPole-v1 replay=uniform,smoothed"""
 
 from per_dqn.cli.compare import main
 

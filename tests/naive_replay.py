@@ -4,10 +4,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from per_dqn.replay import LossAdjusted, Mixed, Proportional, Rank, Recency, Uniform
+from per_dqn.replay import LossAdjusted, Mixed, Proportional, Rank, Recency, Smoothed, Uniform
 
 # name: the scheme, and its twin's settings
 SCHEMES = {
+    "smoothed": (Smoothed(eps=0), {"alpha": 1.0, "smoothed": True, "fading": 1 / 16}),
+    "mixed_smoothed": (
+        Mixed(Smoothed(0.5, 0.01, clip=2, halvings=2), 0.2),
+        {"alpha": 0.5, "eps": 0.01, "clip": 2, "mix": 0.2, "smoothed": True, "fading": 1 / 2},
+    ),
     "proportional": (Proportional(0.6, 0.01), {"alpha": 0.6, "eps": 0.01}),
     "clipped": (Proportional(0.8, 0.01, clip=0.5), {"alpha": 0.8, "eps": 0.01, "clip": 0.5}),
     "lap": (LossAdjusted(0.4, 2.0), {"alpha": 0.4, "floor": 2.0}),
@@ -35,20 +40,36 @@ class NaiveBuffer:
     mix: float = 0.0
     recent: float = 0.0
     halvings: float = 10  # From the newest item to the oldest.
+    smoothed: bool = False
+    fading: float = 1.0  # The weight of an item that is a whole buffer older than another.
+    mean_error: float = 0.0
     added: int = 0
     priorities: dict = field(default_factory=dict)  # By id, before alpha.
 
     def add(self):
         first = 1.0 if self.ranked else min(max(1.0, self.floor), self.clip + self.eps)
-        self.priorities[self.added] = max(self.priorities.values(), default=first)
+        largest = max(self.priorities.values(), default=first)
+        self.priorities[self.added] = 2.0 if self.smoothed else largest
         self.priorities.pop(self.added - self.capacity, None)
         self.added += 1
 
     def update(self, ids, errors):
+        if self.smoothed:
+            return self.smooth(ids, errors)
         for item, error in zip(ids, errors, strict=True):
             if item in self.priorities:
                 bounded = min(max(abs(error), self.floor), self.clip) + self.eps
                 self.priorities[item] = abs(error) if self.ranked else bounded
+
+    def smooth(self, ids, errors):
+        pairs = zip(ids, np.minimum(np.abs(errors), self.clip) + self.eps, strict=True)
+        pairs = [(item, error) for item, error in pairs if item in self.priorities]
+        if mean := sum(error for _, error in pairs) / max(len(pairs), 1):
+            self.mean_error = 0.99 * self.mean_error + 0.01 * mean if self.mean_error else mean
+        for item, error in pairs:
+            old, new = self.priorities[item], error / (self.mean_error or 1) + 0.25
+            mass = 0.6 * old**self.alpha + 0.4 * new**self.alpha
+            self.priorities[item] = mass ** (1 / self.alpha)
 
     def probabilities(self):
         """Oldest first."""

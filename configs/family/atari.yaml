@@ -26,6 +26,7 @@ agent:
   epsilon_fraction: 0.1
   hold_zipf: null
   cut_returns: false
+  advantage_learning: false
   v_min: -10.0
   v_max: 10.0
 

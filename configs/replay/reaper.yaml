@@ -1,6 +1,7 @@
 # @package _global_
 # Reliability-adjusted priorities.
 alpha: 0.4
+beta: 0.4
 
 replay:
   name: reaper

@@ -174,6 +174,7 @@ class Adapter:
             dqn.random_steps = 0 if self._rewards_vary else math.inf
         if dqn.advantage_learning:
             dqn.advantage_learning.is_on = in_force["agent.advantage_learning"]
+        self._scaling.widened.mul_(in_force["agent.advantage_learning"])
         if dqn.guide:
             dqn.guide.seek_steps = in_force["agent.seek_steps"]
             dqn.guide.further_discount = gamma / stored_gamma if stored_gamma else 1.0

@@ -50,18 +50,13 @@ def opening_values(settings: Settings) -> dict[str, Any]:
     }
 
 
-def _is_idle(key: str, value: Any) -> bool:
-    """Without deep exploration, no rule looks at these."""
-    return key in ("agent.advantage_learning", "agent.seek_steps") and value in (AUTO, 0)
-
-
 class Decisions:
     """`in_force` holds each key's value. One that the user gave is never changed."""
 
     def __init__(self, settings: Settings, actions_have_parts: bool) -> None:
         given, opening = settings.by_key(), opening_values(settings)
         keys = [key for key in opening if given.get(key) is not None]  # An agent has only some.
-        keys = [key for key in keys if settings.explore == "deep" or not _is_idle(key, given[key])]
+        keys = [key for key in keys if settings.explore == "deep" or key != "agent.seek_steps"]
         keys = [key for key in keys if actions_have_parts or key != "agent.branches"]
         self.left_to_auto = [key for key in keys if given[key] == AUTO]
         self.in_force = {key: opening[key] if given[key] == AUTO else given[key] for key in keys}

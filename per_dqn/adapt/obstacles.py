@@ -7,6 +7,7 @@ from per_dqn.adapt.decisions import Ruling, spelled
 from per_dqn.agents.control_variate import ControlVariate
 from per_dqn.agents.dqn import DQN
 from per_dqn.agents.learner import Learner
+from per_dqn.agents.target_rules import AdvantageLearning
 from per_dqn.config import Settings
 from per_dqn.config.settings import AUTO
 from per_dqn.envs.actions import MOST_COMBINATIONS, Parts, form_for, how_many
@@ -41,8 +42,10 @@ def rulings(settings: Settings, learner: Learner, has_actors: bool) -> Iterator[
         yield Ruling("agent.finite_horizon", False, obstacle)
     if settings.explore == "deep" and (obstacle := to_lower_discount(settings)):
         yield Ruling("agent.seek_steps", 0, obstacle)
-    if settings.explore == "deep" and isinstance(learner, DQN) and not learner.advantage_learning:
-        yield Ruling("agent.advantage_learning", False, "the chosen target rule is left as it is")
+    if obstacle := _own_agent(learner) or AdvantageLearning.obstacle(settings, learner.task):
+        yield Ruling("agent.advantage_learning", False, obstacle)
+    elif settings.explore != "deep":
+        yield Ruling("agent.advantage_learning", True, "small gaps drown in a network's errors")
 
 
 def to_finding_a_horizon(settings: Settings) -> str | None:
@@ -83,6 +86,10 @@ def _branches(settings: Settings, actions: Any) -> Ruling:
     return Ruling("agent.branches", is_on, f"{count}, {amount} have an output each")
 
 
+def _own_agent(learner: Learner) -> str | None:
+    return None if isinstance(learner, DQN) else "the agent's class does not extend DQN"
+
+
 def _obstacles(settings: Settings, learner: Learner) -> Iterator[tuple[str, Any, str | None]]:
     unscaled = None if settings.scales_values else _UNSCALED
     yield "agent.bound_values", False, unscaled or to_bounding_values(learner)
@@ -93,7 +100,7 @@ def _obstacles(settings: Settings, learner: Learner) -> Iterator[tuple[str, Any,
         yield "agent.finite_horizon", False, "hindsight ends its copies by their own goals"
     if not settings.normalize.observations:
         yield "normalize.ignore_outliers", False, "observations are not scaled"
-    own_agent = None if isinstance(learner, DQN) else "the agent's class does not extend DQN"
-    yield "agent.remove_luck", False, own_agent or ControlVariate.obstacle(settings, learner.task)
+    obstacle = _own_agent(learner) or ControlVariate.obstacle(settings, learner.task)
+    yield "agent.remove_luck", False, obstacle
     if settings.explore == "deep":
         yield "agent.seek_steps", 0, unscaled

@@ -10,7 +10,7 @@ _UNFORESEEN = 0.1  # The share of some feature's changes that earns the control 
 _DENSE = 0.1  # The share of steps with an unusual reward. Rarer ones need long returns to spread.
 SHORTEST_TRIAL, _LONGEST_TRIAL = 1000, 5000  # Updates.
 # The factors by which the variance of TD errors must fall: for the trial to go on, and to succeed.
-_PROMISING, _WORTHWHILE = 1.03, 1.5
+_PROMISING, _WORTHWHILE = 1.03, 1.3
 
 
 def discount(usual: float, longest: float, states_recur: bool, shortest_way: int) -> Ruling:

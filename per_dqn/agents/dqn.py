@@ -52,9 +52,10 @@ class DQN(Learner):
         self.torso = _torso(settings)(self, settings)
         self.rule = _target_rule(agent)
         self.advantage_learning = None
-        if _may_widen_gaps(settings):
-            is_on = agent.advantage_learning is True
-            self.rule = self.advantage_learning = AdvantageLearning(self.rule, is_on)
+        if _may_widen_gaps(settings, task):
+            is_on = agent.advantage_learning is True or settings.explore != "deep"
+            self.advantage_learning = AdvantageLearning(self.rule, self.scaling.widened, is_on)
+            self.rule = self.advantage_learning
         self.imitation = settings.imitation if settings.demos else None
         if self.imitation:  # Filled in place as it fades, so that nothing is compiled again.
             self.imitation_weight = torch.tensor(self.imitation.weight, device=device)
@@ -86,7 +87,10 @@ class DQN(Learner):
                 errors = losses.reducible_loss(sample_losses, head.losses(lagging, wanted))
             else:
                 errors = head.errors(predictions, wanted, sample_losses)
-            return errors, loss, head(predictions)
+            values, widener = head(predictions), self.advantage_learning
+            if widener and widener.is_on:
+                values = values + widener.lowering(batch, head, head(outputs))
+            return errors, loss, values
 
     def choose(self, obs: Tensor, *mask: Tensor) -> Tensor:
         return self.torso.choose(obs, *mask)
@@ -99,7 +103,7 @@ class DQN(Learner):
         masks: list[Field] = []
         if task.masked:
             compares = settings.agent.rule == "munchausen" or settings.demos
-            needs_both = compares or settings.explore == "deep" or _may_widen_gaps(settings)
+            needs_both = compares or settings.explore == "deep" or _may_widen_gaps(settings, task)
             masks = [NextMask(task.actions.size), *[Mask(task.actions.size)] * bool(needs_both)]
         return [*masks, *_torso(settings).fields(settings)]
 
@@ -186,9 +190,6 @@ def _target_rule(agent: DQNSettings) -> TargetRule:
     return Double() if agent.rule == "double" else TargetRule()
 
 
-def _may_widen_gaps(settings: Settings) -> bool:
-    """Munchausen widens gaps itself. Twice over, a better action could stay suppressed."""
-    agent: Any = settings.agent
-    if agent.advantage_learning != AUTO:
-        return agent.advantage_learning
-    return settings.explore == "deep" and agent.rule in ("double", "max")
+def _may_widen_gaps(settings: Settings, task: Task) -> bool:
+    asked = getattr(settings.agent, "advantage_learning", False)
+    return not AdvantageLearning.obstacle(settings, task) if asked == AUTO else asked

@@ -67,7 +67,9 @@ class StoredReplay:
             return {}
         scheme, slots = self.buffer.scheme, self.ids % self.buffer.capacity
         scheme = scheme.scheme if isinstance(scheme, Mixed) else scheme
-        if isinstance(scheme, Proportional):  # Its masses have the unit of the errors.
+        if isinstance(
+            scheme, Proportional
+        ):  # Its masses have a unit: that of errors, or their mean.
             masses = scheme.state_dict()["masses"][slots]
         else:
             masses = scheme.probabilities(slots, len(slots))

@@ -11,7 +11,7 @@ from per_dqn.study.comparing import compare, is_folder
 _DESCRIPTION = """\
 Run several settings on several seeds, and say which is better.
 
-  %(prog)s env=CartPole-v1 replay=uniform,proportional --tune agent.lr=3e-4,1e-3,3e-3
+  %(prog)s env=CartPole-v1 replay=uniform,smoothed --tune agent.lr=3e-4,1e-3,3e-3
   %(prog)s env=Acrobot-v1 alpha=0,0.3,0.6 beta=0.4,1 --seeds 10
   %(prog)s env=CartPole-v1,Acrobot-v1 --methods methods.yaml
   %(prog)s runs/FOLDER runs/OTHER --output report

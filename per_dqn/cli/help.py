@@ -19,13 +19,13 @@ The keys that most runs need, with their defaults. A preset may change those; wh
 KEY=auto sets a preset's value aside. null means none, or off.
 {first}
   agent=auto                        {agent}; auto: dqn, or sac
-  replay=proportional               {replay}
+  replay=auto                       {replay}
   run_dir=null                      the run's folder; null: a new one under runs/
   resume=null                       a run's folder, to go on with it; add steps= to extend it
 
 Options
   --cfg job                         print the settings that a command would use, and stop
-  -m, --multirun                    sweep, as in: -m seed=0,1,2 replay=uniform,proportional
+  -m, --multirun                    sweep, as in: -m seed=0,1,2 replay=uniform,smoothed
   -cn, --config-name NAME           start from another config: {configs}
   -cd, --config-dir FOLDER          look for configs in this folder first
   --trust                           let someone else's run import the code that it names

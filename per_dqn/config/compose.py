@@ -123,9 +123,8 @@ class Draft:
         choices, on_log = self._files.hydra["runtime"]["choices"], self._name == NO_ENV
         if choices["agent"] == AUTO and actions[0] == "continuous":
             self._picks["agent"] = "td3" if on_log else "sac"
-        names_scheme = {"replay", "replay._target_", "alpha"} & self._typed.keys()
-        if on_log and choices["replay"] == "proportional" and not names_scheme:
-            self._picks["replay"] = "uniform"
+        if choices["replay"] == AUTO and (scheme := self._other_scheme(family)):
+            self._picks["replay"] = scheme
         if self._read("tuned_for") not in (None, *actions):
             self._picks["env"] = _NO_PRESET
         if family and (self._presets or family == "atari"):
@@ -137,6 +136,17 @@ class Draft:
             cases += [f"{family}-{case}" for case in cases if family and self._presets]
             self._picks |= {"family/when": f"[{','.join(cases)}]"} if cases else {}
             self._pick()
+
+    def _other_scheme(self, family: str | None) -> str | None:
+        """What `replay=auto` stands for, where that is not smoothed priorities."""
+        if self._read("replay")["_target_"] != self._defaults["replay"]["_target_"]:
+            return "proportional"  # The class inherits its keys.
+        if "replay.halvings" in self._typed:
+            return None
+        if self._name == NO_ENV:
+            return "proportional" if "alpha" in self._typed else "uniform"
+        # Full weights would undo the demonstrations' bonus, and Atari keeps to what is published.
+        return "proportional" if self._read("demos") or family == "atari" else None
 
     def _pick(self, in_place_of_auto: Files | None = None) -> None:
         """Merge the files that are picked by now, and what is typed over them."""

@@ -33,7 +33,7 @@ def settled(values: dict[str, Any], sources: Mapping[str, Source], family: str |
         agent |= {key: off[key] for key in off.keys() & agent.keys() - chosen}
 
     # Another of our schemes, named by its class, has none of the proportional one's keys.
-    is_other = re.match(r"per_dqn\.(?!.*Proportional)", str(replay.get("_target_")))
+    is_other = re.match(r"per_dqn\.(?!.*(Proportional|Smoothed))", str(replay.get("_target_")))
     if is_other and "replay._target_" not in suggested:
         replay = {k: v for k, v in replay.items() if f"replay.{k}" not in suggested & _PROPORTIONAL}
 

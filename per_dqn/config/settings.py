@@ -138,12 +138,13 @@ class DQNSettings(AgentSettings):
     target: Target = _is("per_dqn.agents.DQN", "the agent's class", alias="_target_")
     name: str = "dqn"
     kind: Literal["dqn"] = "dqn"
+    lr: NonNegative = 1.5e-3
     batch_size: Count = 64
     n_step: Count | Auto = AUTO
     loss: Literal["huber", "mse"] = "huber"
     huber_delta: Positive = 100.0  # A narrow one learns the median, and ignores rare rewards.
     max_grad_norm: Positive | None = 10.0
-    target_every: Count = 100
+    target_every: Count = 25
     tau: Annotated[Positive, Field(le=1)] = 1.0
     double: StrictBool = _is(True, "double Q-learning")
     munchausen: StrictBool = _is(False, "Munchausen targets, in place of double Q")
@@ -158,7 +159,7 @@ class DQNSettings(AgentSettings):
     seek_steps: Whole | Auto = _is(AUTO, "explore=deep: steps until most episodes turn greedy")
     epsilon_start: Share = _is(1.0, "share of random actions at the start")
     epsilon_end: Share = _is(0.05, "share of random actions once epsilon has fallen")
-    epsilon_fraction: Share = _is(0.2, "share of the run over which epsilon falls")
+    epsilon_fraction: Share = _is(0.1, "share of the run over which epsilon falls")
     hold_zipf: Annotated[Real, Field(gt=1)] | None = _is(2.0, "hold random actions Zipf(this) long")
     hold_fraction: Share | None = _is(0.1, "share of the run with such holds; null: all")
     cut_returns: StrictBool = _is(True, "end n-step returns at an exploring action")
@@ -272,10 +273,11 @@ class RecurrentSettings(Section):
 
 
 class ReplaySettings(Pluggable):
-    scheme_keys: ClassVar = {"eps", "clip", "kappa", "relative", "omega"}  # Each has only some.
+    # Each scheme has only some of these.
+    scheme_keys: ClassVar = {"eps", "clip", "kappa", "relative", "omega", "halvings"}
 
-    target: Target = _is("per_dqn.replay.Proportional", "the scheme's class", alias="_target_")
-    name: str = "proportional"
+    target: Target = _is("per_dqn.replay.Smoothed", "the scheme's class", alias="_target_")
+    name: str = "smoothed"
     capacity: Count = _is(100_000, "transitions kept")
     uniform_mix: Share = _is(0.0, "share of draws that are uniform")
     recent_mix: Share = _is(0.0, "share of draws that favour recent transitions")
@@ -283,8 +285,9 @@ class ReplaySettings(Pluggable):
     provenance: StrictBool = _is(True, "keep steps, episodes and draws for load_replay")
     fields: list[Named] = _is([], "classes that each store one more thing per transition")
     stages: list[Named] = _is([], "classes between the collector and the buffer")
-    eps: NonNegative = _is(None, "added to each priority (proportional, rank, reaper)")
-    clip: Positive | None = _is(None, "cap on the absolute error (proportional)")
+    eps: NonNegative = _is(None, "added to each error (smoothed, proportional, rank, reaper)")
+    clip: Positive | None = _is(None, "cap on the absolute error (smoothed, proportional)")
+    halvings: NonNegative = _is(None, "of a weight, from the newest item to the oldest (smoothed)")
     kappa: Positive = _is(None, "lowest priority, and Huber threshold (lap)")
     relative: StrictBool = _is(None, "kappa counts in mean errors, not in their units (lap)")
     omega: Share = _is(None, "how strongly reliability counts (reaper)")
@@ -391,8 +394,8 @@ class Settings(Section, validate_default=True):
     callbacks: list[Named] = _is([], "subclasses of per_dqn.Callback: [NAME,...]")
     seed: Whole = _is(0, "the same seed gives the same run on a CPU")
     steps: Count = _is(100_000, "environment steps in all; 1e5 works too")
-    alpha: Share = _is(0.6, "how strongly priorities count: 0 is uniform")
-    beta: Share = _is(0.4, "how much of the sampling bias the weights undo, at the start")
+    alpha: Share = _is(1.0, "how strongly priorities count: 0 is uniform")
+    beta: Share = _is(1.0, "how much of the sampling bias the weights undo, at the start")
     beta_end: Share = _is(1.0, "the same at the end; beta rises linearly")
     device: str = _is("auto", "cpu, cuda, cuda:N or mps", pattern=_DEVICES)
     backend: Literal["auto", "torch", "fused"] = _is("auto", "torch, or fused (compiled for CPUs)")

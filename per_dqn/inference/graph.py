@@ -79,7 +79,8 @@ class Graph(nn.Module):
         valid = valid & _all(values.isfinite())  # A finite input can still overflow a network.
 
         if "q_values" in self.outputs:
-            found["q_values"] = _where(valid, self.in_users_units(values, raw), math.nan)
+            values = self.in_users_units(policy.narrowed(values, mask), raw)
+            found["q_values"] = _where(valid, values, math.nan)
         if "next_state" in self.outputs:
             found["next_state"] = _where(valid, found["next_state"], extras["state"])
         found |= {"action": _decode(policy.task.actions, action), "valid": valid}

@@ -14,7 +14,7 @@ from per_dqn.envs.episodes import Episodes
 from per_dqn.envs.spaces import row_of, unbatched
 from per_dqn.envs.task import Task
 from per_dqn.errors import SettingsError
-from per_dqn.networks.greedy import Greedy, GreedyQ
+from per_dqn.networks.greedy import Greedy, GreedyQ, widening
 from per_dqn.networks.scaling import Scaling
 from per_dqn.process_state.modes import own_torch
 
@@ -49,27 +49,36 @@ class Policy(nn.Module):
         actions = [self.task.actions.decode(action) for action in self.choose(rows, legal)]
         return actions[0] if batch is None else np.array(actions)
 
-    def q_values(self, obs: Any, *, reward: Any = None) -> np.ndarray:
+    def q_values(self, obs: Any, mask: Any = None, *, reward: Any = None) -> np.ndarray:
         """Each action's discounted return, in the task's units: [actions] or [batch, actions].
 
         With branches there is a column for each choice of each part, and an action's return is the
-        mean of its choices' columns.
+        mean of its choices' columns. Where advantage learning ran with masks, it needs `mask`.
         """
         if not isinstance(self.greedy, GreedyQ):
             raise SettingsError("q_values is for DQN and Rainbow; this policy is an actor")
         batch = self._batch(obs)
-        encode = self.task.observations.encode
-        values = self.values([encode(each) for each in ([obs] if batch is None else batch)])
+        singles, legal = [obs] if batch is None else batch, None
+        if self.scaling.widened and (
+            mask is not None or masks.in_observations(self.observation_space)
+        ):
+            legal = self._legal(singles, [mask] if batch is None and mask is not None else mask)
+        values = self.values([self.task.observations.encode(each) for each in singles], legal)
         return values[0] if batch is None else values
 
     @own_torch()
     @torch.inference_mode()
-    def values(self, rows: Sequence[np.ndarray]) -> np.ndarray:
-        """`q_values` for observations as stored, of a policy without memory."""
-        assert isinstance(self.greedy, GreedyQ)
+    def values(self, rows: Sequence[np.ndarray], legal: Masks | np.ndarray = None) -> np.ndarray:
+        """`q_values` for observations as stored."""
         raw = self._unscaled(rows)
-        learned = self.greedy.values(self.scaling.observations(raw))
+        mask = None if legal is None else torch.from_numpy(np.array(legal)).to(raw.device)
+        learned = self.narrowed(self._learned_values(rows, raw), mask)
         return self.scaling.in_users_units(learned, raw).cpu().numpy()
+
+    def narrowed(self, values: Tensor, mask: Tensor | None) -> Tensor:
+        """With the gaps that they would have without advantage learning."""
+        assert isinstance(self.greedy, GreedyQ)
+        return values + self.scaling.widened * widening(values, mask, self.greedy.head.branches)
 
     @own_torch()
     @torch.inference_mode()
@@ -82,6 +91,10 @@ class Policy(nn.Module):
     def player(self, env: Episodes) -> Act:
         """How it plays that environment's episodes."""
         return self.choose
+
+    def _learned_values(self, rows: Sequence[np.ndarray], raw: Tensor) -> Tensor:
+        assert isinstance(self.greedy, GreedyQ)
+        return self.greedy.values(self.scaling.observations(raw))
 
     def _batch(self, obs: Any) -> list[Any] | None:
         batch = unbatched(self.observation_space, obs)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from per_dqn.agents.exploration import Act, Masks
 from per_dqn.agents.memory import Memory, best_of
@@ -33,15 +34,14 @@ class RecurrentPolicy(Policy):
         self._recall(obs, reward)
         return super().act(obs, mask)
 
-    def q_values(self, obs: Any, *, reward: Any = None) -> np.ndarray:
+    def q_values(self, obs: Any, mask: Any = None, *, reward: Any = None) -> np.ndarray:
         """As `act` would see them now. The episode does not move on."""
-        memory, batch = self._recall(obs, reward), self._batch(obs)
-        rows = [self.task.observations.encode(each) for each in ([obs] if batch is None else batch)]
-        with own_torch():
-            raw = self._unscaled(rows)
-            learned = torch.tensor(memory.see(rows), device=raw.device)
-            values = self.scaling.in_users_units(learned, raw).cpu().numpy()
-        return values[0] if batch is None else values
+        self._recall(obs, reward)
+        return super().q_values(obs, mask)
+
+    def _learned_values(self, rows: Sequence[np.ndarray], raw: Tensor) -> Tensor:
+        assert self._memory
+        return torch.tensor(self._memory.see(rows), device=raw.device)
 
     def choose(self, rows: Sequence[np.ndarray], legal: Masks = None) -> list[Any]:
         assert self._memory

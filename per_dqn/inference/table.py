@@ -22,7 +22,7 @@ class TablePolicy(Policy):
     def act(self, obs: Any, mask: Any = None, *, reward: Any = None) -> Any:
         return super().act(as_numbers(self.observation_space, obs), mask)
 
-    def q_values(self, obs: Any, *, reward: Any = None) -> np.ndarray:
+    def q_values(self, obs: Any, mask: Any = None, *, reward: Any = None) -> np.ndarray:
         return super().q_values(as_numbers(self.observation_space, obs))
 
 

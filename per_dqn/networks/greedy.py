@@ -7,6 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+# Advantage learning lowers a value by this share of its gap to the best, so that a small gap grows
+# fourfold. A gap counts up to the second number, in learned units: a wide one needs no help.
+_WIDENING, _WIDEST = 0.75, 10.0
+
 
 def best_legal(values: Tensor, mask: Tensor | None) -> Tensor:
     """Each row's best action. Where none is legal, as in a terminal state, it is the first."""
@@ -62,6 +66,16 @@ class Branches(nn.Module):
     def best(self, values: Tensor, mask: Tensor | None) -> Tensor:
         choices = best_legal(self.apart(values), None if mask is None else self.apart(mask))
         return choices.view(-1, self.parts) + self.firsts
+
+
+def widening(values: Tensor, mask: Tensor | None, branches: Branches | None) -> Tensor:
+    """By how much advantage learning lowers each value. Adding it back gives the task's own."""
+    if branches:
+        legal = None if mask is None else branches.apart(mask)
+        shares = branches.apart(values / branches.parts)
+        return branches.parts * branches.joined(widening(shares, legal, None))
+    best = (values if mask is None else values.masked_fill(~mask, -math.inf)).amax(1, keepdim=True)
+    return _WIDENING * (best - values).clamp(0.0, _WIDEST)
 
 
 class GreedyQ(nn.Module):

@@ -28,6 +28,7 @@ class Scaling(nn.Module):
     clock: Tensor  # The episodes' length, and the bias and the weights that give the steps left.
     timetable: Tensor  # What the features that tell the time show at each step. Others are NaN.
     undiscounted: Tensor  # Whether gamma has become 1.
+    widened: Tensor  # 1 if advantage learning has widened the gaps between values, and else 0.
 
     def __init__(
         self,
@@ -40,6 +41,7 @@ class Scaling(nn.Module):
         super().__init__()
         self.scales_observations = observations and bool(numeric.any())
         self.scales_values, self._gamma, self._robust = values, gamma, robust
+        self.register_buffer("widened", torch.zeros(()))
         if self.scales_observations:
             measured, limit = torch.from_numpy(numeric), _SQUASHED_FROM if robust else _CUT_AT
             self.register_buffer("centre", torch.zeros(len(measured)))

@@ -10,6 +10,7 @@ from per_dqn.replay.rank import Rank
 from per_dqn.replay.reaper import ReaPER
 from per_dqn.replay.recency import Recency
 from per_dqn.replay.schemes import Proportional, Scheme
+from per_dqn.replay.smoothed import Smoothed
 from per_dqn.replay.stages import Stage
 from per_dqn.replay.uniform import Uniform
 
@@ -25,6 +26,7 @@ __all__ = [
     "ReaPER",
     "Recency",
     "Scheme",
+    "Smoothed",
     "Stage",
     "Uniform",
 ]

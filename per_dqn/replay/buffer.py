@@ -65,6 +65,7 @@ class PrioritizedReplayBuffer(Ring):
                 f"{type(scheme).__name__} must draw one filled slot for each point, "
                 "with a probability above 0"
             )
+        self._favor_recent(ids, weights)
         return self._storage.get(slots, weights, ids) if out is None else refill(slots)
 
     def update_priorities(self, ids: ArrayLike, td_errors: ArrayLike) -> None:

@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 from per_dqn.jit import Call, Leading, kernel
-from per_dqn.replay import loss_adjusted, rank, recency, schemes, sum_tree, uniform
+from per_dqn.replay import loss_adjusted, rank, recency, schemes, smoothed, sum_tree, uniform
 from per_dqn.replay.batch import Batch
 from per_dqn.replay.bit_storage import BitStorage
 from per_dqn.replay.loss_adjusted import LossAdjusted
 from per_dqn.replay.rank import Rank
 from per_dqn.replay.recency import Recency
 from per_dqn.replay.ring import Ring, keep_live
-from per_dqn.replay.sampling import stratify, weigh
+from per_dqn.replay.sampling import favor_recent, stratify, weigh
 from per_dqn.replay.schemes import Proportional
+from per_dqn.replay.smoothed import Smoothed
 from per_dqn.replay.storage import Storage
 from per_dqn.replay.uniform import Uniform
 
@@ -34,7 +35,7 @@ class BufferKernels:
         if buffer._update_every > 1:
             return "replay.update_every"
         scheme, storage = type(buffer._scheme), type(buffer._storage)
-        if scheme not in (Uniform, Proportional, LossAdjusted, Recency, Rank):
+        if scheme not in (Uniform, Smoothed, Proportional, LossAdjusted, Recency, Rank):
             return scheme.__name__
         return None if storage in (Storage, BitStorage) else storage.__name__
 
@@ -50,12 +51,14 @@ class BufferKernels:
         """These must follow the kernels of `add`, which count the items."""
         buffer, strata = self._buffer, self._buffer._strata
         (points, probabilities), slots = np.zeros((2, len(out.ids))), np.zeros_like(out.ids)
+        by_age = out.ids, self.added, buffer.capacity, buffer._age_decay, out.weights
         return [
             Call(stratify, strata._next_double, strata._state, points),
             *_draw(buffer._scheme, points, buffer._counts[1, ...], slots, probabilities),
             Call(
                 weigh, slots, probabilities, beta, self.added, buffer._draws, out.weights, out.ids
             ),
+            *[Call(favor_recent, *by_age)] * bool(buffer._age_decay),
             *buffer._storage.getting(slots, out),
         ]
 
@@ -68,6 +71,8 @@ class BufferKernels:
 
 def _add(scheme: Any, slots: Leading) -> list[Call]:
     match scheme:
+        case Smoothed(_tree=tree):
+            return [Call(sum_tree.fill, tree.sums, tree.maxima, slots, scheme._first_mass)]
         case Proportional(_tree=tree):
             return [
                 Call(sum_tree.set_to_largest, tree.sums, tree.maxima, slots, scheme._first_mass)
@@ -114,6 +119,11 @@ def _update(scheme: Any, slots: np.ndarray, errors: np.ndarray) -> list[Call]:
                 loss_adjusted.prioritize, tree.sums, tree.maxima, slots, errors, floor, alpha
             )
             return [follow, write] if scheme.relative else [write]
+        case Smoothed(_tree=tree, _mean_error=mean):
+            formula = scheme.clip or math.inf, scheme.eps, scheme.alpha
+            return [
+                Call(smoothed.prioritize, tree.sums, tree.maxima, slots, errors, mean, *formula)
+            ]
         case Proportional(_tree=tree):
             formula = scheme.clip or math.inf, scheme.eps, scheme.alpha
             return [Call(schemes.prioritize, tree.sums, tree.maxima, slots, errors, *formula)]

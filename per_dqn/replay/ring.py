@@ -13,7 +13,7 @@ from per_dqn.replay import checks
 from per_dqn.replay.batch import FIELDS, Batch
 from per_dqn.replay.fields import fields_of
 from per_dqn.replay.loss_adjusted import LossAdjusted
-from per_dqn.replay.sampling import Strata
+from per_dqn.replay.sampling import Strata, favor_recent
 from per_dqn.replay.schemes import Proportional, Scheme
 from per_dqn.replay.storage import Storage
 
@@ -42,6 +42,7 @@ class Ring:
         self._scheme: Scheme = copy.deepcopy(scheme)
         self._scheme.allocate(self.capacity)
         self._for_scheme = [field.name for field in fields_of(self._scheme)]
+        self._age_decay: float = getattr(getattr(scheme, "scheme", scheme), "age_decay", 0.0)
         self._storage = Storage() if storage is None else copy.deepcopy(storage)
         self._storage.allocate(self.capacity)
         self._strata = Strata(np.random.default_rng(seed))
@@ -186,6 +187,10 @@ class Ring:
     def _kinds(self) -> list[str]:
         parts = self._scheme, getattr(self._scheme, "scheme", None), self._storage
         return [type(part).__name__ for part in parts if part is not None]
+
+    def _favor_recent(self, ids: np.ndarray, weights: np.ndarray) -> None:
+        if self._age_decay:
+            favor_recent(ids, self.added, self.capacity, self._age_decay, weights)
 
     def _report_new_items(self) -> None:
         """`add` calls this whenever the ring wraps, so the new items' slots are in one piece."""

@@ -66,3 +66,18 @@ def weigh(
     for slot in slots:
         draws[slot] += 1
     return True
+
+
+@kernel
+def favor_recent(
+    ids: np.ndarray, added: int, capacity: int, decay: float, weights: np.ndarray
+) -> None:
+    """Lower each weight by `exp(-decay * age)`, where the oldest item's age is 1, and rescale."""
+    newest, largest = 0, 0.0
+    for i, item in enumerate(ids):  # Ages count from here, so that no decay takes all weights to 0.
+        newest = max(newest, item * (weights[i] > 0))
+    for i, item in enumerate(ids):
+        weights[i] *= math.exp(-decay * max(newest - item, 0) / min(added, capacity))
+        largest = max(largest, weights[i])
+    for i in range(len(weights)):
+        weights[i] /= largest or 1.0

@@ -80,6 +80,7 @@ class SequenceBuffer(PrioritizedReplayBuffer):
         out, slots, kinds = self._around(self.scheme.draw(points, size), places, out)
         probabilities = self.scheme.probabilities(slots, size)
         _weigh(slots, kinds, probabilities, count, float(beta), out.first, self._draws, out.weights)
+        self._favor_recent(out.ids, out.weights)
         self._drawn = out, kinds
         return out
 

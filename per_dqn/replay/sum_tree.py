@@ -40,6 +40,10 @@ class SumTree:
         if not _set(self.sums, self.maxima, slots, masses):
             raise IndexError(OUTSIDE)
 
+    def fill(self, slots: np.ndarray, mass: float) -> None:
+        if not fill(self.sums, self.maxima, slots, mass):
+            raise IndexError(OUTSIDE)
+
     def set_to_largest(self, slots: np.ndarray, otherwise: float) -> None:
         """Give these slots the largest mass, or `otherwise` if no slot has any."""
         if not set_to_largest(self.sums, self.maxima, slots, otherwise):
@@ -74,13 +78,23 @@ def _set(sums: np.ndarray, maxima: np.ndarray, slots: np.ndarray, masses: np.nda
 
 
 @kernel
+def fill(sums: np.ndarray, maxima: np.ndarray, slots: np.ndarray, mass: float) -> bool:
+    return _fill(sums, maxima, slots, mass)
+
+
+@kernel
 def set_to_largest(
     sums: np.ndarray, maxima: np.ndarray, slots: np.ndarray, otherwise: float
 ) -> bool:
+    return _fill(sums, maxima, slots, maxima[_ROOT] or otherwise)
+
+
+@subroutine
+def _fill(sums: np.ndarray, maxima: np.ndarray, slots: np.ndarray, mass: float) -> bool:
     if not can_set(sums, maxima, slots, slots):
         return False
     for slot in slots:
-        set_leaf(sums, maxima, slot, maxima[_ROOT] or otherwise)
+        set_leaf(sums, maxima, slot, mass)
     recompute_parents(sums, maxima, slots)
     return True
 

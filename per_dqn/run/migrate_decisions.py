@@ -15,6 +15,8 @@ _ON_TRIAL, _ON = 1, 2
 def with_auto(settings: State) -> State:
     """`true` meant that the run would see whether to use it."""
     agent = {"finite_horizon": False} | settings.get("agent", {})
+    if agent.get("kind") == "dqn" and settings.get("explore") != "deep":
+        agent.setdefault("advantage_learning", False)
     agent |= dict.fromkeys(agent.pop("fitted", ()), "auto")
     agent |= {key: "auto" for key in ("bound_values", "remove_luck") if agent.get(key) is True}
     if re.fullmatch(_OLD_CLASSES, str(agent.get("_target_"))):
@@ -23,6 +25,7 @@ def with_auto(settings: State) -> State:
 
 
 def scaling(buffers: State) -> None:
+    buffers["widened"] = np.zeros((), np.float32)
     if "fence" in buffers:
         buffers["clipping"] = buffers.pop("fence")
         buffers["timetable"] = np.zeros((0, len(buffers["clock"]) - 2), np.float32)

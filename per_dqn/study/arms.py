@@ -30,7 +30,8 @@ from per_dqn.study.methods import Method, blaming, key_of
 RunJobs = Callable[[list[Job], str], None]  # The text says which stage they are.
 
 _FIRST_TUNING_SEED = 1_000_000
-_POWERS_OF_ALPHA = "proportional", "rank", "lap", "relo", "recency"  # Uniform at alpha=0.
+# These are uniform at alpha=0.
+_POWERS_OF_ALPHA = "smoothed", "proportional", "rank", "lap", "relo", "recency"
 
 
 @dataclass(frozen=True)

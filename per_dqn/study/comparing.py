@@ -50,7 +50,7 @@ def compare(
     Arms are swept overrides, keywords with a list, or `methods`; the first is the baseline. Other
     keywords are those of `train`. Given runs or folders, it reports on those, and trains nothing.
 
-        compare("env=CartPole-v1", "replay=uniform,proportional", tune="agent.lr=3e-4,1e-3")
+        compare("env=CartPole-v1", "replay=uniform,smoothed", tune="agent.lr=3e-4,1e-3")
         compare(env=make_env, alpha=[0, 0.3, 0.6], tune={"agent.lr": [3e-4, 1e-3]})
         compare(env=ids, methods={"DQN": {}, "Mine": {"agent": Mine, "tune": {"agent.k": [1, 3]}}})
         compare("runs/first", "runs/second")
@@ -70,7 +70,7 @@ def compare(
     if folders and (len(folders) < len(words) or settings or tuned or named):
         raise SettingsError(f"{folders[0]} is no KEY=VALUE; give settings or folders, not both")
     if not (words or settings or named) and config_name == "train":
-        raise SettingsError("name the arms, such as replay=uniform,proportional, or run folders")
+        raise SettingsError("name the arms, such as replay=uniform,smoothed, or run folders")
     _check_numbers(seeds, tune_seeds, threshold)
     console = Console(quiet)
 

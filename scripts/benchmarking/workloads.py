@@ -20,7 +20,7 @@ _PLAIN_DQN = (
     f"{_PLAIN} agent=dqn agent.lr=1e-4 agent.gamma=0.99 agent.n_step=1 agent.huber_delta=1 "
     "agent.double=false network.dueling=false agent.epsilon_start=0.05 agent.epsilon_end=0.05 "
     "agent.hold_zipf=null agent.cut_returns=false agent.munchausen=false agent.tau=1 "
-    "agent.remove_luck=false"
+    "agent.remove_luck=false agent.advantage_learning=false"
 )
 REFERENCE = (
     f"env=CartPole-v1 {_PLAIN_DQN} network.hidden=[64,64] agent.batch_size=64 train.every=1 "

@@ -55,6 +55,9 @@ class NaiveDQN(Naive):
             legal = [a for a in range(len(later[i])) if next_mask is None or next_mask[i, a]]
             best = max(legal, key=lambda a, i=i: self.value(judge[i, a]), default=0)
             wanted.append(self.target(reward[i], discount[i], later[i, best]))
+            if type(self) is NaiveDQN and next_mask is None:  # Advantage learning.
+                here = target(obs)[i].detach()
+                wanted[i] -= 0.75 * min(here.max() - here[action[i]], 10)
         now = self.by_action(online(obs))
         losses = [self.loss(now[i, action[i]], wanted[i]) for i in rows]
         errors = [self.error(now[i, action[i]], wanted[i]) for i in rows]

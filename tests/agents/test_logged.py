@@ -29,7 +29,7 @@ def test_a_curve_is_the_mean_of_what_a_loss_logged_and_resumes_exactly(backend):
     assert curves[Logging.name] == [(100, 8), (200, 8), (300, 8)]
     assert {value for _, value in curves["weight"]} == {1}
     # Every second update of the last hundred steps: at 202, 206, ... 298.
-    assert curves["rate"][-1] == (300, pytest.approx(1e-3 * (1 - 250 / 300)))
+    assert curves["rate"][-1] == (300, pytest.approx(1.5e-3 * (1 - 250 / 300)))
 
     for path in whole.run_dir / "summary.json", *whole.run_dir.glob("checkpoints/*300.npz"):
         path.unlink()

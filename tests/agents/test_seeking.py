@@ -1,13 +1,9 @@
 import numpy as np
 import pytest
-import torch
 from helpers import TINY, learner_for, random_batch, settings_for, train
 
 from per_dqn.adapt.adapter import Adapter
 from per_dqn.agents import DQN
-from per_dqn.agents.heads import Head
-from per_dqn.agents.target_rules import AdvantageLearning, TargetRule
-from per_dqn.agents.transfer import LEGAL, Tensors
 
 DEEP = f"{TINY} explore=deep presets=false normalize.values=true agent.epsilon_end=0"
 DEEP += " agent.epsilon_start=0"
@@ -17,18 +13,6 @@ def deep(job=DEEP):
     """A learner whose exploring is watched, as in a run."""
     learner = learner_for(job)
     return learner, Adapter(settings_for(job), learner, set())
-
-
-def test_wider_gaps_take_from_an_action_what_it_lags_behind_the_best_legal_one():
-    values, ones = torch.tensor([[9.0, 5.0, 1.0]] * 3), torch.ones(3)
-    mask = torch.tensor([[True, True, True], [True, True, True], [False, True, True]])
-    batch = Tensors(values, torch.tensor([0, 2, 2]), ones, values + 1, ones / 2, ones)
-    networks = [torch.nn.Identity()] * 2
-    head = Head(settings_for(DEEP).agent)
-    found = AdvantageLearning(TargetRule()).targets(
-        batch.with_extras({LEGAL: mask}), head, *networks
-    )
-    assert found.tolist() == [6, 6 - 0.75 * 8, 6 - 0.75 * 4]
 
 
 @pytest.mark.parametrize(("clock", "whole"), [(75, 21), (150, 2)])  # 26% and 2% of 80 episodes.

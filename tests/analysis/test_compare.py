@@ -54,7 +54,7 @@ def test_a_comparison_gives_verdicts_and_picks_up_where_it_stopped(compare):
     assert (kept.stat().st_mtime_ns, rows("out")) == (written, first)
     code, _, err = compare(*arguments, "alpha=0.1")
     assert code == 2
-    assert "holds a run with alpha=0.6" in err
+    assert "holds a run with alpha=1.0" in err
 
 
 def test_each_arm_is_tuned_alike_and_its_winner_runs_on_other_seeds():
@@ -153,7 +153,7 @@ def test_existing_folders_are_grouped_by_their_settings_and_their_files_stay(cli
     code, out, _ = cli(*arguments, "--force", command="compare")
     assert code == 0
     assert "add seeds" in out
-    labels = ["replay=uniform", "replay=proportional alpha=0.3", "replay=proportional alpha=0.9"]
+    labels = ["replay=uniform", "replay=smoothed alpha=0.3", "replay=smoothed alpha=0.9"]
     assert [row["arm"] for row in rows(".")] == [labels[0], *labels]
     assert [row["alpha"] for row in rows(".", "summary")][1:] == ["0.3", "0.9"]
     assert cli(*arguments, "--threshold=20", command="compare")[0] == 0

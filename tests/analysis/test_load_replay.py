@@ -67,7 +67,7 @@ def diary_and_run(overrides, **env_kwargs):
 
 def test_each_row_tells_its_step_and_what_its_reward_sums():
     returns = "agent.n_step=3 agent.gamma=0.5 agent.cut_returns=false"
-    diary, run = diary_and_run(f"steps=70 replay.capacity=50 {returns}")
+    diary, run = diary_and_run(f"steps=70 replay.capacity=50 alpha=0.6 {returns}")
     table = per_dqn.load_replay(run)
     steps = np.arange(21, 71)
     place = (steps - 1) % 7 + 1

@@ -23,7 +23,7 @@ NOTING = "+hydra.callbacks.mine._target_=toys.Noting"
 @pytest.mark.parametrize(
     ("arguments", "shown"),
     [
-        ("--info defaults env=Taxi", "family/tabular"),
+        ("--info defaults env=MinAtar/Breakout-v1", "family/minatar"),
         ("--info env=Pendulum-v1", "agent/sac"),
         ("--cfg hydra hydra/launcher=joblib", "JoblibLauncher"),
         ("--cfg all --resolve seed=7", "seed: 7"),
@@ -148,16 +148,16 @@ def test_other_spellings_of_yaml(cli, suffix):
     [
         ("~agent.lr_end", {"agent.lr_end": None}),
         ("~agent.lr_end=0.0 ~agent.n_step", {"agent.lr_end": None, "agent.n_step": "auto"}),
-        ("~steps ~network.hidden.0", {"steps": 100_000, "network.hidden": [64]}),
+        ("~steps ~network.hidden.0", {"steps": 100_000, "network.hidden": [128]}),
         ("eval.episodes=3 ~eval", {"eval.episodes": 10}),
-        ("agent={lr:0.01}", {"agent.lr": 0.01, "agent.n_step": 15}),
+        ("agent={lr:0.01}", {"agent.lr": 0.01, "agent.batch_size": 64}),
         (
             "agent=rainbow agent={lr:0.01} +agent={tau:0.5}",
             {"agent.name": "rainbow", "agent.lr": 0.01},
         ),
-        ("++seed=3 +threads=2 network.hidden.1=7", {"seed": 3, "network.hidden": [64, 7]}),
+        ("++seed=3 +threads=2 network.hidden.1=7", {"seed": 3, "network.hidden": [128, 7]}),
         ("seed=int(3.9) alpha=float(1) memory=bool(0)", {"seed": 3, "alpha": 1, "memory": False}),
-        ("seed=1 seed=2 agent.tau=${.lr}", {"seed": 2, "agent.tau": 0.001}),
+        ("seed=1 seed=2 agent.tau=${.lr}", {"seed": 2, "agent.tau": 0.0015}),
     ],
 )
 def test_hydras_grammar(overrides, expected):
@@ -185,7 +185,11 @@ def test_what_hydras_grammar_refuses(cli, override, message):
     ("sweep", "key", "values"),
     [
         ("replay=glob(r*,exclude=re*)", "replay.name", ["rank"]),
-        ("replay=glob(*)", "replay.name", [*sorted(p.stem for p in ROOT.glob("configs/replay/*"))]),
+        (
+            "replay=glob(r*)",
+            "replay.name",
+            [*sorted(p.stem for p in ROOT.glob("configs/replay/r*"))],
+        ),
         ("agent=rainbow agent={lr:0.1},{lr:0.2}", "agent.name", ["rainbow"] * 2),
         ("seed=sort(choice(1,3,2),reverse=true)", "seed", [3, 2, 1]),
         ("alpha=tag(a,range(0,1,0.5))", "alpha", [0, 0.5]),

@@ -15,17 +15,24 @@ from per_dqn.study.launch import Job
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
-        ("seed=0", {"env": "CartPole-v1", "alpha": 0.6, "beta": 0.4, "replay.eps": 1e-5}),
-        ("env=CartPole", {"env": "CartPole-v1", "agent.n_step": 15}),
+        ("seed=0", {"env": "CartPole-v1", "alpha": 1, "beta": 1, "replay.halvings": 4}),
+        ("replay=proportional", {"alpha": 0.6, "beta": 0.4, "replay.eps": 1e-5}),
+        ("replay=relo", {"alpha": 0.6, "beta": 0.4, "replay.name": "relo", "replay.eps": 1e-5}),
+        ("replay=reaper", {"alpha": 0.4, "beta": 0.4}),
+        ("replay.clip=1 alpha=0.7", {"replay.name": "smoothed", "replay.clip": 1, "alpha": 0.7}),
+        ("replay._target_=mine.Scheme", {"replay._target_": "mine.Scheme", "alpha": 0.6}),
+        ("demos=any", {"replay.name": "proportional", "beta": 0.4}),
+        ("demos=any replay=smoothed", {"replay.name": "smoothed"}),
+        ("env=ALE/Pong-v5", {"replay.name": "proportional", "agent.advantage_learning": False}),
+        ("env=CartPole", {"env": "CartPole-v1", "steps": 50_000}),
         ("env=CartPole-v1 agent.n_step=2", {"agent.n_step": 2}),
         ("env=ale_py:ALE/Pong-v5", {"preprocess.frame_stack": 4, "agent.lr": 1e-4}),
         ("env=PongNoFrameskip-v4", {"preprocess.frame_stack": 4}),
         ("env=ALE/Pong-v5 +env_kwargs.obs_type=ram", {"preprocess.frame_stack": 1}),
         ("env=ALE/Pong-v5 replay=lap", {"alpha": 0.4, "agent.huber_delta": 1, "beta_end": 0}),
         ("env=Pendulum-v1 agent=td3 replay=lap", {"alpha": 0.4, "agent.loss": "huber"}),
-        ("env=CliffWalking-v1", {"network.hidden": [64], "agent.epsilon_end": 0.3}),
         ("env=CliffWalking-v1 agent=rainbow", {"agent.epsilon_end": 0}),
-        ("env=FrozenLake-v1", {"agent.n_step": 1, "agent.batch_size": 128}),
+        ("env=FrozenLake-v1", {"eval.episodes": 1000}),
         ("env=Blackjack-v1", {"agent.n_step": "auto", "network.dueling": True}),
         ("env=Blackjack-v1 network.dueling=false", {"network.dueling": False}),
         ("env=Blackjack-v1 network._target_=mine.Net", {"network.dueling": False}),
@@ -40,7 +47,7 @@ from per_dqn.study.launch import Job
         ("steps=1000 train.learning_starts=900", {"train.learning_starts": 900}),
         ("env=ALE/Pong-v5 steps=6000", {"train.learning_starts": 3000}),
         ("env=Blackjack-v1 agent.gamma=0.995", {"agent.gamma": 0.995}),
-        ("env_kwargs.max_episode_steps=${agent.n_step}", {"env_kwargs.max_episode_steps": 15}),
+        ("env_kwargs.max_episode_steps=${agent.n_step}", {"env_kwargs.max_episode_steps": 5}),
         ("env=Blackjack-v1 alpha=${agent.gamma}", {"alpha": 0.995, "agent.gamma": "auto"}),
         ("env=Blackjack-v1 replay=lap", {"agent.gamma": "auto", "agent.n_step": "auto"}),
         ("replay=rank", {"alpha": 0.7, "beta": 0.5, "replay.eps": 0}),
@@ -50,7 +57,7 @@ from per_dqn.study.launch import Job
         ("env=LunarLander-v3 +env_kwargs.continuous=true", {"agent.name": "sac"}),
         (
             "agent=rainbow",
-            {"agent.v_max": "auto", "agent.epsilon_end": 0.3, "network.dueling": True},
+            {"agent.v_max": "auto", "agent.epsilon_end": 0, "network.dueling": True},
         ),
     ],
 )
@@ -63,9 +70,9 @@ def test_how_presets_groups_and_overrides_combine(arguments, expected):
     ("job", "key"),
     [
         ("env=CartPole-v1", "steps"),
-        ("env=CartPole-v1", "agent.n_step"),
+        ("env=MinAtar/Breakout-v1", "agent.n_step"),
         ("env=CartPole-v1 agent.noisy=true", "agent.epsilon_end"),
-        ("env=Taxi", "train.every"),
+        ("env=MinAtar/Breakout-v1", "train.every"),
         ("env=Taxi explore=deep steps=400", "train.learning_starts"),
         ("env=Taxi explore=deep", "train.learning_starts"),
         ("env=Pendulum-v1", "train.every"),
@@ -97,10 +104,9 @@ def test_a_value_in_any_file_of_the_users_is_obeyed(file):
     assert found.agent.model_fields_set & {*found.agent.exploring} == {"epsilon_end"}
 
 
-def test_presets_hold_nothing_that_depends_on_the_tasks_units():
+def test_no_environments_preset_changes_how_it_is_learned():
     for path in ROOT.glob("configs/env/**/*.yaml"):
-        keys = {key.rpartition(".")[2] for key in flatten(yaml.safe_load(path.read_text()))}
-        assert not keys & {"huber_delta", "v_min", "v_max", "scale_by_bounds"}, path
+        assert yaml.safe_load(path.read_text()).keys() <= {"tuned_for", "steps", "eval"}, path
 
 
 def test_the_atari_100k_config():
@@ -159,7 +165,7 @@ def test_the_paper_config_is_the_same_on_every_environment():
 def test_settings_built_by_hand_have_the_command_lines_defaults(env, agent):
     by_hand = Settings(env=env, steps=600, agent=agent(lr=0.5))
     typed = f"env={env} steps=600 agent={agent().name} agent.lr=0.5 presets=false"
-    left_to_the_scheme = {"replay.eps", "replay.clip"}
+    left_to_the_scheme = {"replay.eps", "replay.clip", "replay.halvings"}
     assert by_hand.differences(settings_for(typed)).keys() == left_to_the_scheme
 
 

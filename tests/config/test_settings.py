@@ -51,7 +51,7 @@ REFUSALS = {
     "+env_kwargs.city={Köln:1}": "in quotes",
     "steps=???": "steps",
     "+env_kwargs.nope=1": "nope",
-    "replay=ranked": "choose from lap, proportional, rank",
+    "replay=ranked": "choose from auto, lap, proportional, rank",
     "agent=ppo": "choose from auto, ddpg",
     "backend=jax": "backend",
     "CartPole-v1": "KEY=VALUE",
@@ -138,7 +138,7 @@ def test_counts_in_any_notation():
 def test_help_leads_with_the_usual_keys_and_explains_every_other(cli):
     text = cli("--help")[1]
     usual = re.findall(r"^  (\S+=\S+) ", text.partition("Options")[0], re.MULTILINE)
-    assert {"alpha=0.6", "agent.lr=0.001", "network.hidden=[128,128]"} < set(usual)
+    assert {"alpha=1.0", "agent.lr=0.0015", "network.hidden=[128,128]"} < set(usual)
     assert len(usual) < 15
     keys = {key for env in ("CartPole", "Pendulum") for key in settings_for(f"env={env}").by_key()}
     keys = {key for key in keys if not key.endswith(("name", "kind", "env_factory"))}

@@ -138,7 +138,7 @@ def test_a_thousand_steps_and_a_thousand_more_in_a_new_process():
 
 
 def test_extending_stretches_the_schedules_and_can_change_the_backend(cli):
-    train("backend=fused", run_dir="run")
+    train("backend=fused beta=0.4", run_dir="run")
     code, out, _ = cli("resume=run", "steps=600", "backend=torch", "env=CartPole-v1", "agent=dqn")
     assert code == 0
     assert "schedules for beta, epsilon and the learning rate stretch" in out

@@ -95,7 +95,7 @@ def test_a_scaling_follows_a_task_in_other_units(unit):
     [
         ("", "", 0.05, 0),
         ("agent.epsilon_end=0.01 agent.hold_fraction=null", "", 0.01, None),
-        ("steps=2000", "", 1 - 0.95 * 100 / 400, 100 / 300),  # Stopped at step 100.
+        ("steps=2000", "", 1 - 0.95 * 100 / 200, 100 / 300),  # Stopped at step 100.
         ("", "agent.epsilon_start=1.0 agent.hold_fraction=0.1", 1, 0.1),
         ("", "agent.epsilon_end=0.5", 0.5, 0),
         ("env=CartPole-v1 agent.epsilon_end=0.1", "env=CartPole-v1", 0.1, 0),
@@ -146,7 +146,7 @@ def test_an_heir_resumes_exactly_without_its_source(stop):
 
 
 def test_a_sweeps_job_is_recognised_though_its_source_has_gone_on(cli):
-    source = train(f"{TANK} steps=100 train.horizon=1000")
+    source = train(f"{TANK} steps=100 train.horizon=2000")
     sweep = f"-m {TINY} {TANK} steps=60 seed=0,1 init_from={source.run_dir} hydra.sweep.dir=sweep"
     assert cli(*sweep.split())[0] == 0
     per_dqn.train(resume=source, steps=150, quiet=True)

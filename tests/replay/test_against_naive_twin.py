@@ -39,6 +39,7 @@ def extend(buffer, twin, count, errors=None):
 def expected_weights(twin, ids, beta):
     size = len(twin.priorities)
     weights = (size * twin.probabilities()[ids - (twin.added - size)]) ** -beta
+    weights *= twin.fading ** ((twin.added - ids) / size)
     return weights / weights.max()
 
 

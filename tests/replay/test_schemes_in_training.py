@@ -10,7 +10,7 @@ from per_dqn.replay.building import build_scheme
 
 AGENTS = {"dqn": "CartPole-v1", "rainbow": "CartPole-v1"}
 AGENTS |= dict.fromkeys(["ddpg", "td3", "sac"], "Pendulum-v1")
-SCHEMES = "proportional", "rank", "lap", "relo", "reaper", "recency"
+SCHEMES = "proportional", "rank", "lap", "relo", "reaper", "recency"  # Most tests use smoothed.
 QUICK = {*zip([*AGENTS, "dqn"], SCHEMES, strict=True), ("td3", "lap"), ("sac", "lap")}
 CASES = [
     pytest.param(*case, marks=() if case in QUICK else pytest.mark.learning)

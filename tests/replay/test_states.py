@@ -12,11 +12,13 @@ from per_dqn.replay import (
     Proportional,
     Rank,
     Recency,
+    Smoothed,
     Uniform,
 )
 
 KINDS = {
     "uniform": {"scheme": Uniform()},
+    "smoothed": {"scheme": Smoothed()},
     "proportional": {"scheme": Proportional()},
     "lap": {"scheme": LossAdjusted()},
     "relative lap": {"scheme": LossAdjusted(relative=True)},

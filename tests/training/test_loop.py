@@ -10,8 +10,9 @@ from per_dqn.replay import PrioritizedReplayBuffer, Proportional
 
 def test_a_run_is_the_papers_loop():
     job = (
-        f"{UNSCALED} backend=torch alpha=0.9 beta=0.2 beta_end=0.8 replay.eps=0.01 agent.lr=0.01 "
-        "agent.lr_end=0.004 train.every=3 train.updates=2 train.learning_starts=51 steps=150"
+        f"{UNSCALED} replay=proportional alpha=0.9 beta=0.2 beta_end=0.8 replay.eps=0.01 "
+        "agent.lr=0.01 agent.lr_end=0.004 train.every=3 train.updates=2 "
+        "train.learning_starts=51 steps=150"
     )
     settings = settings_for(f"{TINY} {job}")
     buffer = PrioritizedReplayBuffer(200, Proportional(0.9, 0.01), Stream.REPLAY.seed(settings))

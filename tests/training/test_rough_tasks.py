@@ -201,6 +201,6 @@ def test_glitches_cost_almost_nothing(suite, name):
 
 
 @learning
-@pytest.mark.parametrize("name", ["PeakBattery", "Perishables", "CallCentre"])
+@pytest.mark.parametrize("name", ["PeakBattery", "Perishables", "CallCentre", "Dispatch"])
 def test_noisy_operations_beat_the_simple_rule(suite, name):
     assert suite(name, SEED) > 0.4

@@ -109,7 +109,7 @@ class Imitation:
         """
         count, values, found = len(states.values), None, []
         if isinstance(self._policy.greedy, GreedyQ):
-            values = self._policy.values(as_stored(self._features, states.values))
+            values = self._policy.values(as_stored(self._features, states.values), states.masks)
             values = values if states.masks is None else np.where(states.masks, values, -np.inf)
         for number, inputs in enumerate(self._inputs):
             columns = np.reshape([each.of(states.values) for each in inputs], (-1, count)).T

@@ -1,0 +1,3 @@
+eps: 1e-5
+clip: null
+halvings: 4
