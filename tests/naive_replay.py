@@ -67,7 +67,7 @@ class NaiveBuffer:
         if mean := sum(error for _, error in pairs) / max(len(pairs), 1):
             self.mean_error = 0.99 * self.mean_error + 0.01 * mean if self.mean_error else mean
         for item, error in pairs:
-            old, new = self.priorities[item], error / (self.mean_error or 1) + 0.25
+            old, new = self.priorities[item], min(error / (self.mean_error or 1), 4) + 0.25
             mass = 0.6 * old**self.alpha + 0.4 * new**self.alpha
             self.priorities[item] = mass ** (1 / self.alpha)
 

@@ -31,7 +31,7 @@ def top_up(obs):
     return int(np.clip(3 - obs[0], 0, 4))
 
 
-class Lock(gym.Env):
+class Safe(gym.Env):
     """Pays 1 for 20 right choices in a row, which random play makes once in a million tries."""
 
     observation_space = gym.spaces.Discrete(21)
@@ -74,7 +74,7 @@ class Tank(gym.Env):
 
 
 gym.register("Stock-v0", Stock, max_episode_steps=50)
-gym.register("Lock-v0", Lock)
+gym.register("Safe-v0", Safe)
 gym.register("Tank-v0", Tank, max_episode_steps=25)
 
 

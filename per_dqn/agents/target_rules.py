@@ -51,7 +51,7 @@ class AdvantageLearning(TargetRule):
         if settings.agent.rule not in ("double", "max"):
             return "the chosen target rule is left as it is"
         reasons = {
-            "the head is left as it is": settings.agent.support or task.actions.form == "branched",
+            "the head is left as it is": settings.agent.support,
             "it has not been shown to help a memory": settings.memory,
             "q_values would need the mask to undo it": task.masked,
         }

@@ -83,7 +83,7 @@ def _replay(settings: Settings) -> Iterator[str]:
         beta, end = settings.beta, settings.beta_end
         yield f"beta {beta:g}" if beta == end else f"beta {beta:g} to {end:g}"
     if replay.options.get("halvings") and settings.alpha:
-        yield f"the oldest transition counts {2 ** -(settings.alpha * replay.halvings):.2g} times"
+        yield f"weights halved {settings.alpha * replay.halvings:g} times over the buffer's ages"
     if settings.agent.priority == "reducible":
         yield "priorities from the reducible loss"
     for kind, share in ("uniform", replay.uniform_mix), ("recent", replay.recent_mix):

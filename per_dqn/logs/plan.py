@@ -17,6 +17,7 @@ _CAUTION = 10.0
 _FEWEST_UPDATES, _MOST_UPDATES, _UPDATES_PER_STEP = 8000, 60_000, 0.4
 
 _SHARED = {
+    "agent.lr": 1e-3,
     "agent.n_step": 1,
     "agent.finite_horizon": False,
     "agent.batch_size": 128,

@@ -12,11 +12,12 @@ from per_dqn.replay.sum_tree import OUTSIDE, can_set, recompute_parents, set_lea
 
 _RATE = 0.4  # How far one error moves its item's mass.
 _FLOOR, _FIRST = 0.25, 2.0  # Priorities, in mean errors: the lowest, and a new item's.
+_CAP = 4.0  # Without it a task's first rewards fill whole batches, and values overshoot.
 _MEAN_RATE = 0.01  # How far one batch moves the mean error.
 
 
 class Smoothed(Proportional):
-    """An item's mass is a running mean of `p ** alpha`, where `p = error / mean error + 1/4`.
+    """An item's mass is a running mean of `p ** alpha`, where `p = min(error / mean, 4) + 1/4`.
 
     The paper's priorities starve an item whose error was small when it was last drawn, by chance
     or because all errors were. These allow for both.
@@ -71,7 +72,8 @@ def prioritize(
         rate = _MEAN_RATE if mean_error[0] else 1.0
         mean_error[0] += rate * (total / len(errors) - mean_error[0])
     for i, slot in enumerate(slots):
-        p = (min(abs(errors[i]), clip) + eps) / (mean_error[0] or 1.0) + _FLOOR
+        error = min(abs(errors[i]), clip) + eps
+        p = min(error / (mean_error[0] or 1.0), _CAP) + _FLOOR
         mass = sums[len(maxima) + slot]
         set_leaf(sums, maxima, slot, mass + _RATE * (p**alpha - mass))
     recompute_parents(sums, maxima, slots)

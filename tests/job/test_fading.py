@@ -84,4 +84,4 @@ def test_a_mediocre_rule_does_not_cap_the_result(seed):
 @pytest.mark.learning
 @pytest.mark.parametrize("seed", range(200, 203))
 def test_what_only_they_can_teach_outlasts_the_fading(seed):
-    assert learned("Lock-v0", plants.combination, 10_000, seed) == 1
+    assert learned("Safe-v0", plants.combination, 10_000, seed) == 1

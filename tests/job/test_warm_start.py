@@ -118,7 +118,7 @@ def test_an_actor_keeps_its_noise_and_takes_no_random_steps():
 
 @pytest.mark.parametrize("memory", ["", "memory=true recurrent.size=4 recurrent.length=8"])
 def test_deep_exploration_remembers_what_was_tried(memory):
-    job = f"env=plants:Lock-v0 explore=deep {memory}"
+    job = f"env=plants:Safe-v0 explore=deep {memory}"
     heir = train(f"{job} steps=20", init_from=train(f"{job} steps=60 train.horizon=120"))
     assert (explorer_of(heir)["tried"], explorer_of(heir)["head_start"]) == (80, 0.5)
 
