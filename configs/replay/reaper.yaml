@@ -1,7 +1,6 @@
 # @package _global_
 # Reliability-adjusted priorities.
 alpha: 0.4
-beta: 0.4
 
 replay:
   name: reaper

@@ -1,7 +1,7 @@
 # @package _global_
 # Reducible loss: the learner reports another error, and the scheme stays proportional.
 defaults:
-  - proportional
+  - proportional@replay
   - _self_
 
 replay:

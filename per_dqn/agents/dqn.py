@@ -88,9 +88,9 @@ class DQN(Learner):
             else:
                 errors = head.errors(predictions, wanted, sample_losses)
             values, widener = head(predictions), self.advantage_learning
-            if widener and widener.is_on:
-                values = values + widener.lowering(batch, head, head(outputs))
-            return errors, loss, values
+        if widener and widener.is_on:  # The task's own values, with the predictions' gradient.
+            values = values + widener.lowering(batch, head, head(outputs.detach()))
+        return errors, loss, values
 
     def choose(self, obs: Tensor, *mask: Tensor) -> Tensor:
         return self.torso.choose(obs, *mask)

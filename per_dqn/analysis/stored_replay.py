@@ -67,9 +67,7 @@ class StoredReplay:
             return {}
         scheme, slots = self.buffer.scheme, self.ids % self.buffer.capacity
         scheme = scheme.scheme if isinstance(scheme, Mixed) else scheme
-        if isinstance(
-            scheme, Proportional
-        ):  # Its masses have a unit: that of errors, or their mean.
+        if isinstance(scheme, Proportional):  # Its masses count in errors, or in mean errors.
             masses = scheme.state_dict()["masses"][slots]
         else:
             masses = scheme.probabilities(slots, len(slots))

@@ -26,6 +26,12 @@ from per_dqn.errors import SettingsError
 _OF_THE_ENV = "env", "env_factory", "env_kwargs", "wrappers", "seed", "atari", "preprocess"
 _OF_THE_COMMAND = {"run_dir": None, "resume": None, "presets": False, "tuned_for": None}
 _SWITCHES = "noisy", "categorical", "hindsight", "memory", "deep"
+# The defaults beneath any file of `replay/` but the smoothed scheme's. A preset may change them.
+_PAPERS_REPLAY = {
+    "alpha": 0.6,
+    "beta": 0.4,
+    "replay": {"name": "proportional", "_target_": "per_dqn.replay.Proportional"},
+}
 _NO_PRESET = "no_preset"
 _ODD_PART = re.compile(r"\.[^.]*[^\w.]", re.ASCII)  # Of a key, for Hydra's grammar.
 
@@ -139,9 +145,9 @@ class Draft:
 
     def _other_scheme(self, family: str | None) -> str | None:
         """What `replay=auto` stands for, where that is not smoothed priorities."""
-        if self._read("replay")["_target_"] != self._defaults["replay"]["_target_"]:
+        if not str(self._read("replay")["_target_"]).endswith(".Smoothed"):
             return "proportional"  # The class inherits its keys.
-        if "replay.halvings" in self._typed:
+        if self._sources["replay.halvings"] >= Source.USERS_FILE:
             return None
         if self._name == NO_ENV:
             return "proportional" if "alpha" in self._typed else "uniform"
@@ -158,6 +164,8 @@ class Draft:
             values = _OF_THE_COMMAND | self._literals.stand_ins(stored)
             sources = dict.fromkeys(flatten(values), Source.USERS_FILE)
         self._defaults = defaults_for(str(values.get("agent", {}).get("kind")))
+        if self._files.hydra["runtime"]["choices"].get("replay") not in (AUTO, "smoothed"):
+            self._defaults = merged(self._defaults, _PAPERS_REPLAY)
         values = merged(self._defaults, values)
         for line in self._changes:
             values = overrides.applied(line, values)
@@ -201,10 +209,9 @@ class Draft:
         """With these, Hydra shows the run's values, and neither shows nor looks up a secret."""
         real, safe = flatten(settings.as_dict(secrets=True)), settings.by_key()
         masked = {k: str(v) for k, v in safe.items() if v != real[k] or secrets.has_references(v)}
-        usual = flatten(self._defaults if self._stored else defaults_for("dqn"))
-        shown = {
-            k: safe[k] for k in (safe if self._stored else FOLLOWING) if safe[k] != usual.get(k)
-        }
+        usual = flatten(defaults_for(settings.agent.kind if self._stored else "dqn"))
+        keys = safe if self._stored else (*FOLLOWING, "alpha", "beta")
+        shown = {key: safe[key] for key in keys if safe[key] != usual.get(key)}
         lines = [
             re.sub(r"^\+(?!\+)", "++", line) if line in self._changes else line
             for line in overrides.public(self._lines)

@@ -37,6 +37,9 @@ def settled(values: dict[str, Any], sources: Mapping[str, Source], family: str |
     if is_other and "replay._target_" not in suggested:
         replay = {k: v for k, v in replay.items() if f"replay.{k}" not in suggested & _PROPORTIONAL}
 
+    if "replay.halvings" in suggested and not str(replay.get("_target_")).endswith(".Smoothed"):
+        replay.pop("halvings", None)
+
     values = values | {"agent": agent, "replay": replay}
     settings = validate(values, family=family, suggested=suggested)
     # `init_from` fills in the exploration that counts as unset.

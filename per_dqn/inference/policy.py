@@ -59,9 +59,7 @@ class Policy(nn.Module):
             raise SettingsError("q_values is for DQN and Rainbow; this policy is an actor")
         batch = self._batch(obs)
         singles, legal = [obs] if batch is None else batch, None
-        if self.scaling.widened and (
-            mask is not None or masks.in_observations(self.observation_space)
-        ):
+        if self.scaling.widened:
             legal = self._legal(singles, [mask] if batch is None and mask is not None else mask)
         values = self.values([self.task.observations.encode(each) for each in singles], legal)
         return values[0] if batch is None else values

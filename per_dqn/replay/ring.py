@@ -42,6 +42,7 @@ class Ring:
         self._scheme: Scheme = copy.deepcopy(scheme)
         self._scheme.allocate(self.capacity)
         self._for_scheme = [field.name for field in fields_of(self._scheme)]
+        # A mixture holds the scheme that may ask for weights by age.
         self._age_decay: float = getattr(getattr(scheme, "scheme", scheme), "age_decay", 0.0)
         self._storage = Storage() if storage is None else copy.deepcopy(storage)
         self._storage.allocate(self.capacity)

@@ -6,13 +6,13 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import settings_for, train
+from helpers import learner_for, random_batch, settings_for, train
 
 import per_dqn
 from per_dqn.agents import DQN, losses
 from per_dqn.agents.heads import Head
 from per_dqn.agents.target_rules import AdvantageLearning, TargetRule
-from per_dqn.agents.transfer import LEGAL, Tensors
+from per_dqn.agents.transfer import LEGAL, Tensors, upload
 
 PAYS = np.array([100.0, 99.0, 90.0, 0.0])  # Two gaps are narrow, and one is wide.
 JOB = "steps=2000 agent.lr=0.02 agent.epsilon_end=1 agent.hold_zipf=null agent.batch_size=32"
@@ -68,6 +68,15 @@ def test_with_masks_it_must_be_asked_for_and_q_values_take_the_mask():
     assert train(env=env).summary["algorithm"]["agent.advantage_learning"] is False
     policy = per_dqn.load_policy(train(f"{JOB} agent.advantage_learning=true", env=env), "last")
     assert policy.q_values(0, mask)[1:] == pytest.approx(PAYS[1:], abs=0.3)
+    with pytest.raises(ValueError, match="needs the environment's mask"):
+        policy.q_values(0)
+
+
+def test_a_users_loss_on_the_values_reaches_the_network():
+    job = "env=CartPole-v1 backend=torch"
+    learner, batch = learner_for(job), random_batch(job, np.random.default_rng(0))
+    assert learner.advantage_learning.is_on
+    assert learner.assess(learner.prepare(upload(batch, learner.device)))[2].requires_grad
 
 
 def test_a_run_that_goes_on_without_it_says_so_to_its_policy():

@@ -21,6 +21,8 @@ from per_dqn.study.launch import Job
         ("replay=reaper", {"alpha": 0.4, "beta": 0.4}),
         ("replay.clip=1 alpha=0.7", {"replay.name": "smoothed", "replay.clip": 1, "alpha": 0.7}),
         ("replay._target_=mine.Scheme", {"replay._target_": "mine.Scheme", "alpha": 0.6}),
+        ("replay=smoothed replay._target_=per_dqn.replay.Rank", {"alpha": 1}),
+        ("demos=any replay.halvings=2", {"replay.name": "smoothed"}),
         ("demos=any", {"replay.name": "proportional", "beta": 0.4}),
         ("demos=any replay=smoothed", {"replay.name": "smoothed"}),
         ("env=ALE/Pong-v5", {"replay.name": "proportional", "agent.advantage_learning": False}),
@@ -102,6 +104,18 @@ def test_a_value_in_any_file_of_the_users_is_obeyed(file):
     found = Job.compose(["env=Taxi", "steps=100"], {}, Location.of("mine", ".")).settings
     assert found.train.learning_starts == 700
     assert found.agent.model_fields_set & {*found.agent.exploring} == {"epsilon_end"}
+
+
+@pytest.mark.parametrize("scheme", ["proportional", "eps: 0.1", "defaults: [proportional@replay]"])
+def test_other_schemes_begin_from_the_papers_values_and_a_preset_changes_those(scheme):
+    for folder in "env", "replay":
+        Path(folder).mkdir()
+    Path("mine.yaml").write_text("defaults: [train, _self_]\n")
+    Path("env/Taxi-v4.yaml").write_text("# @package _global_\nalpha: 0.3")
+    Path("replay/own.yaml").write_text("# @package _global_\n" * ("@" in scheme) + scheme)
+    typed = ["env=Taxi", f"replay={'own' if ':' in scheme else scheme}"]
+    found = Job.compose(typed, {}, Location.of("mine", ".")).settings
+    assert (found.replay.name, found.alpha, found.beta) == ("proportional", 0.3, 0.4)
 
 
 def test_no_environments_preset_changes_how_it_is_learned():
