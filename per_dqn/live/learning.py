@@ -47,6 +47,7 @@ _FROM_INIT = "network", "normalize", "preprocess"  # `init_from` may have overru
 _OF_A_SCHEME = {"replay", "_target_", "alpha", "beta", "beta_end", *ReplaySettings.scheme_keys}
 _OF_A_TARGET = "gamma", "n_step", "advantage_learning", "remove_luck"  # A change would jolt values.
 _FINE_TUNING = 0.3  # Of the usual learning rate, at which a good policy would jitter.
+_STEADY_TARGET = 100  # Updates. A quicker target network makes it jitter too.
 _LOCK_WAIT = 30  # Seconds, for the learner of a caller that has just been killed.
 _SYNC_EVERY = 1.0  # Seconds.
 
@@ -168,9 +169,7 @@ def _like(source: str, typed: dict[str, Any]) -> list[str]:
     name = then.name if then.name in ("rainbow", "ddpg") else then.kind
     found = {"agent": name} | {f"agent.{key}": getattr(then, key, AUTO) for key in _OF_A_TARGET}
     if not any(key.removeprefix("replay.") in _OF_A_SCHEME for key in typed):
-        found["replay"] = (
-            "recency"  # Or the old transitions would outvote a plant that has changed.
-        )
+        found["replay"] = "recency"  # Or old transitions would outvote a plant that has changed.
     return [f"{key}={value}" for key, value in found.items() if key not in typed and value != AUTO]
 
 
@@ -182,6 +181,7 @@ def _with_defaults(settings: Settings, typed: set[str]) -> Settings:
         defaults["lr_end"] = defaults["lr"] / 10
     if settings.init_from and isinstance(agent, DQNSettings):
         defaults |= {"epsilon_start": 0.0, "epsilon_end": 0.0, "random_steps": 0}
+        defaults["target_every"] = max(agent.target_every, _STEADY_TARGET)
     defaults = {key: value for key, value in defaults.items() if f"agent.{key}" not in typed}
     changes = {"agent": agent.model_copy(update=defaults), "replayable": False, "num_envs": 1}
     return settings.model_copy(update=changes)

@@ -45,8 +45,8 @@ def histograms(trainer: Trainer) -> dict[str, np.ndarray]:
 
 def effective_sample_size(weights: np.ndarray) -> np.ndarray:
     """Kish's measure for each batch, as a share of it: 1 when all weights are equal."""
-    weights = weights.astype(float)
-    return weights.mean(-1) ** 2 / np.square(weights).mean(-1)
+    weights = weights.astype(float)  # All are 0 where a batch of sequences has no step to score.
+    return weights.mean(-1) ** 2 / np.square(weights).mean(-1).clip(1e-300)
 
 
 def _log_priorities(replay: PrioritizedReplayBuffer) -> np.ndarray:
