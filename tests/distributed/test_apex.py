@@ -132,7 +132,7 @@ def test_actions_of_many_parts_cross_the_wire():
 @pytest.mark.processes
 def test_first_priorities_are_the_errors():
     job = "steps=100 train.learning_starts=100 replay=proportional alpha=1 replay.eps=0"
-    one_actor(f"{UNSCALED} {job}")
+    one_actor(f"{UNSCALED} {job} agent.advantage_learning=false")
     replay, policy = stored_buffer(), per_dqn.load_policy("run")
     batch = replay.get(np.arange(100))
     targets = batch.reward + batch.discount * policy.q_values(batch.next_obs).max(1)

@@ -71,10 +71,10 @@ def test_a_usual_step_is_one_native_call(monkeypatch):
             return step == 650
 
     monkeypatch.setattr(Table, "__init__", counting)
-    job = "backend=fused steps=700 replay.capacity=999 train.every=1 agent.target_every=100"
-    with built(settings_for(f"{TINY} {job}")) as run:
+    settings = settings_for(f"{TINY} backend=fused steps=700 replay.capacity=999 train.every=1")
+    with built(settings) as run:
         run.trainer.run(Watcher())
-    assert 50 <= np.diff(Watcher.counts)[0] <= 52  # After a visit, the next action is chosen apart.
+    assert 50 <= np.diff(Watcher.counts)[0] <= 55  # A visit, an audit or a refit splits a step.
 
 
 class OwnScheme(Proportional):
