@@ -12,7 +12,7 @@ from task_suite import GROUPS, TASKS, trials
 from task_suite.scoring import yardsticks
 from task_suite.trials import FIRST_SEED, Outcome, Trial
 
-from per_dqn.analysis.statistics import verdict
+from per_dqn.analysis.statistics import ArmVerdict, verdict
 from per_dqn.analysis.typesetting import interval
 from per_dqn.cli.common import command
 
@@ -59,8 +59,8 @@ def row(switch: str, usual: dict[Trial, Outcome], args: argparse.Namespace) -> l
     found = [[scores(t.task, usual[t]), scores(t.task, off[other])] for t, other in pairs.items()]
     table = np.reshape(found, (len(tasks), args.seeds, 2, 2))  # Task, seed, arm, measure.
 
-    def judged(arms: np.ndarray) -> tuple:
-        return verdict(*(dict(enumerate(arm)) for arm in arms.T))
+    def judged(arms: np.ndarray) -> ArmVerdict:
+        return verdict(dict(enumerate(arms[:, 0])), dict(enumerate(arms[:, 1])))
 
     changes = [" ".join(interval(judged(table.mean(0)[..., i])[1], "+")) for i in range(2)]
     words = [judged(each.mean(2))[0] for each in table]
