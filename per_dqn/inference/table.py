@@ -23,7 +23,7 @@ class TablePolicy(Policy):
         return super().act(as_numbers(self.observation_space, obs), mask)
 
     def q_values(self, obs: Any, mask: Any = None, *, reward: Any = None) -> np.ndarray:
-        return super().q_values(as_numbers(self.observation_space, obs))
+        return super().q_values(as_numbers(self.observation_space, obs), mask)
 
 
 def as_numbers(space: Any, obs: Any) -> Any:
