@@ -4,7 +4,6 @@ Each list repeats the order of the method that it stands for, and tests hold bot
 This file alone reads the private arrays of the buffer and the schemes.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -119,13 +118,11 @@ def _update(scheme: Any, slots: np.ndarray, errors: np.ndarray) -> list[Call]:
                 loss_adjusted.prioritize, tree.sums, tree.maxima, slots, errors, floor, alpha
             )
             return [follow, write] if scheme.relative else [write]
-        case Smoothed(_tree=tree, _mean_error=mean):
-            formula = scheme.clip or math.inf, scheme.eps, scheme.alpha
+        case Smoothed(_tree=tree, _mean_error=mean, _formula=formula):
             return [
                 Call(smoothed.prioritize, tree.sums, tree.maxima, slots, errors, mean, *formula)
             ]
-        case Proportional(_tree=tree):
-            formula = scheme.clip or math.inf, scheme.eps, scheme.alpha
+        case Proportional(_tree=tree, _formula=formula):
             return [Call(schemes.prioritize, tree.sums, tree.maxima, slots, errors, *formula)]
         case Rank():
             return [scheme._tree.setting(slots, errors)]

@@ -60,8 +60,7 @@ class Proportional:
         self._tree.set_to_largest(slots, otherwise=self._first_mass)
 
     def update(self, slots: np.ndarray, errors: np.ndarray) -> None:
-        tree, clip = self._tree, self.clip or math.inf
-        if not prioritize(tree.sums, tree.maxima, slots, errors, clip, self.eps, self.alpha):
+        if not prioritize(self._tree.sums, self._tree.maxima, slots, errors, *self._formula):
             raise IndexError(OUTSIDE)
 
     def draw(self, points: np.ndarray, size: int) -> np.ndarray:
@@ -75,6 +74,11 @@ class Proportional:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._tree.set(np.arange(len(state["masses"])), state["masses"])
+
+    @property
+    def _formula(self) -> tuple[float, float, float]:
+        """The last arguments of `prioritize`."""
+        return self.clip or math.inf, self.eps, self.alpha
 
 
 @kernel

@@ -40,8 +40,8 @@ class Smoothed(Proportional):
         self._tree.fill(slots, self._first_mass)
 
     def update(self, slots: np.ndarray, errors: np.ndarray) -> None:
-        tree, formula = self._tree, (self.clip or math.inf, self.eps, self.alpha)
-        if not prioritize(tree.sums, tree.maxima, slots, errors, self._mean_error, *formula):
+        tree = self._tree
+        if not prioritize(tree.sums, tree.maxima, slots, errors, self._mean_error, *self._formula):
             raise IndexError(OUTSIDE)
 
     def state_dict(self) -> dict[str, Any]:
