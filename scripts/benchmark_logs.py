@@ -114,6 +114,7 @@ def speed(updates: int) -> Iterable[str]:
         with tempfile.TemporaryDirectory() as folder:
             write_log(path := Path(folder, "log.csv"), name, "mediocre", 30, 0)
             same = ["network.hidden=[256,256]", f"agent.batch_size={batch}", "threads=1"]
+            same += ["agent.policy_delay=2"] * TASKS[name].continuous
             stamps = _Stamps()
             run: Case = {"data": path, "run_dir": path.with_name("run"), "callbacks": [stamps]}
             per_dqn.train(same, f"steps={11 * updates}", f"log.every={updates}", quiet=True, **run)

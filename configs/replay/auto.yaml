@@ -1,3 +1,3 @@
-# Smoothed priorities, but proportional ones with demonstrations or on Atari, and none on a log.
+# Smoothed priorities, but proportional ones with demonstrations or on Atari.
 defaults:
   - smoothed

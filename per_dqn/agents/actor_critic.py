@@ -113,7 +113,7 @@ class TD3(ActorCritic):
         action = self.run(self.policy, batch.obs)
         value = self.run(self.critics[0], batch.obs, action)
         if self.conservative:
-            value = value - self.conservative.penalty(batch.obs, action)
+            value = self.conservative.objective(batch.obs, action, value)
         return -value.mean()
 
     def choose_noisily(self, obs: Tensor) -> Tensor:

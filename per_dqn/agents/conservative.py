@@ -39,9 +39,9 @@ class _Conservative(nn.Module, Part):
         self.register_buffer("strength", torch.tensor(learner.settings.conservatism), False)
         learner.add_network(_NAME, self, optional=True)
 
-    def _note(self, errors: Tensor) -> None:
+    def _note(self, errors: Tensor, batch: Tensors) -> None:
         with torch.no_grad():
-            self.error.lerp_(errors.mean(), _ERROR_RATE)
+            self.error.lerp_(_in_the_log(errors, batch), _ERROR_RATE)
 
 
 class ConservativeQ(_Conservative):
@@ -67,14 +67,15 @@ class ConservativeQ(_Conservative):
         return batch._replace(reward=reward).with_extras(extras)
 
     def add_loss(self, batch: Tensors, errors: Tensor, loss: Tensor) -> tuple[Tensor, Tensor]:
-        self._note(errors)
+        self._note(errors, batch)
         with torch.no_grad():
             around = _around(batch.obs)
             supported = _supported(self._log_chances(around))
         values = self._values(around)
         best = values.masked_fill(~supported, -math.inf).max(1, keepdim=True).values
         shortfalls = (values - best + _MARGIN * self.error).relu().masked_fill(supported, 0.0)
-        cloning = -self._log_chances(batch.obs).gather(1, batch.action.unsqueeze(1)).mean()
+        taken = self._log_chances(batch.obs).gather(1, batch.action.unsqueeze(1)).squeeze(1)
+        cloning = -_in_the_log(taken, batch)
         return errors, loss + _WEIGHT * self.error * shortfalls.sum(1).mean() + cloning
 
     def _log_chances(self, obs: Tensor) -> Tensor:
@@ -92,28 +93,39 @@ class ConservativeActor(_Conservative):
         self._act = lambda obs: learner.policy(obs)
 
     def add_loss(self, batch: Tensors, errors: Tensor, loss: Tensor) -> tuple[Tensor, Tensor]:
-        self._note(errors)
+        self._note(errors, batch)
         median, deviation = self._laplace(batch.obs)
         surprise = math.sqrt(2) * (batch.action - median).abs() / deviation + deviation.log()
         # Weighted so, the median is fitted as well where the rule varies (Seitzer et al., 2022).
-        return errors, loss + (surprise * deviation.detach()).mean()
+        return errors, loss + _in_the_log((surprise * deviation.detach()).mean(1), batch)
 
-    def penalty(self, obs: Tensor, action: Tensor) -> Tensor:
-        """In the critics' units, for each row."""
+    def objective(self, obs: Tensor, action: Tensor, value: Tensor) -> Tensor:
+        """For each row, the action's value less its penalty.
+
+        A state counts by the rule's variance there, which leaves its best action as it is. Else
+        the states where the rule is precise would take all of the actor's capacity.
+        """
         around = _around(obs)
-        beyond = (self._distance(around, self._act(around)) - _FARTHEST).relu()
-        near = self.strength * self._distance(obs, action).square()
-        return self.error * (near + _WEIGHT * beyond).sum(1)
+        distance, variance = self._distance(obs, action)
+        near = value - self.error * self.strength * distance.square().sum(1)
+        distance, variance_around = self._distance(around, self._act(around))
+        beyond = self.error * _WEIGHT * (distance - _FARTHEST).relu().sum(1)
+        return variance * near - variance_around * beyond
 
-    def _distance(self, obs: Tensor, action: Tensor) -> Tensor:
+    def _distance(self, obs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         with torch.no_grad():
             median, deviation = self._laplace(obs)
-        return ((action - median.clamp(-1, 1)) / deviation).abs()
+        return ((action - median.clamp(-1, 1)) / deviation).abs(), deviation.mean(1).square()
 
     def _laplace(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         """A few random actions would widen a Gaussian, though they teach little."""
         median, spread = self.rule(obs.float()).chunk(2, 1)
         return median, _LEAST_DEVIATION + spread.sigmoid()
+
+
+def _in_the_log(values: Tensor, batch: Tensors) -> Tensor:
+    """Their mean. Priorities draw rare actions more often, which must not make them look usual."""
+    return torch.dot(values, batch.weights) / batch.weights.sum()
 
 
 def _around(obs: Tensor) -> Tensor:

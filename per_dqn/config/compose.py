@@ -149,8 +149,6 @@ class Draft:
             return "proportional"  # The class inherits its keys.
         if self._sources["replay.halvings"] >= Source.USERS_FILE:
             return None
-        if self._name == NO_ENV:
-            return "proportional" if "alpha" in self._typed else "uniform"
         # Full weights would undo the demonstrations' bonus, and Atari keeps to what is published.
         return "proportional" if self._read("demos") or family == "atari" else None
 

@@ -2,9 +2,10 @@
 
 Each held-out episode gives a doubly robust estimate of the gain: what the evaluator expects of the
 new policy, corrected by the evaluator's errors on the steps where the log agrees with that policy.
+Four evaluators each learn from half of the other episodes, and their disagreement counts too.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,8 @@ from per_dqn.networks.layers import evaluating
 
 _LEAST_AGREEMENT = 0.02  # From here on, the log covers what the policy does in a state.
 _NEAR = 0.2  # Continuous actions in [-1, 1] that lie this far apart agree by 0.6.
-_MOST_STEPS = 500_000  # That the evaluator learns from, and that it judges.
-_UPDATES = 8000
+_MOST_STEPS = 500_000  # That the evaluators learn from, and that they judge.
+_SPLITS, _UPDATES = 2, 4000  # Each split gives two halves, and so two evaluators.
 _ROWS_AT_A_TIME = 20_000
 _MEASURED = "estimated_return", "difference", "interval", "coverage", "agreement"
 _CHECKED = "held_out_return", "recovered_return"
@@ -49,12 +50,15 @@ def estimate(
         )
         return found | {"verdict": "inconclusive", "reason": reason}
 
-    evaluator = _fitted(_sample(log, learned, learner, horizon)[0], learner, horizon, rng, compile_)
     sample, episode = _sample(log, held_out, learner, horizon)
-    predicted, returns = evaluator.predict(sample), log.returns(held_out)
-    recovered = predicted.rules[np.cumsum(held_out.length) - held_out.length]
-    gain = _judged(np.bincount(episode, gains(sample, predicted)))
-    coverage = float(np.mean(predicted.agreement >= _LEAST_AGREEMENT))
+    predicted = [
+        _fitted(half, learner, horizon, rng, compile_).predict(sample)
+        for half in _halves(*_sample(log, learned, learner, horizon), rng)
+    ]
+    gain = judged_together(np.array([np.bincount(episode, gains(sample, p)) for p in predicted]))
+    mean, returns = Predictions(*np.mean(predicted, 0)), log.returns(held_out)
+    recovered = mean.rules[np.cumsum(held_out.length) - held_out.length]
+    coverage = float(np.mean(mean.agreement >= _LEAST_AGREEMENT))
     agreement = float(sample.agreement.mean())
     word, reason = verdict.decide(gain, _judged(recovered - returns), coverage, agreement)
     return found | {
@@ -79,6 +83,22 @@ def gains(sample: Sample, predicted: Predictions) -> np.ndarray:
     errors = sample.reward + predicted.after - predicted.taken
     weights = sample.agreement / np.maximum(predicted.agreement, _LEAST_AGREEMENT)
     return predicted.chosen - predicted.taken + (weights - 1) * errors
+
+
+def judged_together(gains: np.ndarray) -> Finding:
+    """`gains` is [evaluators, episodes]. The interval reaches as much further as they differ."""
+    found, means = _judged(gains.mean(0)), gains.mean(1)
+    if not found.interval:
+        return found
+    low, high = np.add(found.interval, [means.min(), means.max()]) - found.mean
+    return found._replace(interval=(float(low), float(high)))
+
+
+def _halves(sample: Sample, episode: np.ndarray, rng: np.random.Generator) -> Iterator[Sample]:
+    for _ in range(_SPLITS):
+        sides = (rng.permutation(episode.max() + 1) % 2)[episode]
+        for side in 0, 1:
+            yield Sample(*(column[sides == side] for column in sample))
 
 
 def _judged(values: np.ndarray) -> Finding:

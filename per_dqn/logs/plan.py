@@ -22,6 +22,7 @@ _SHARED = {
     "agent.finite_horizon": False,
     "agent.batch_size": 128,
     "network.hidden": [64, 64],
+    "replay.halvings": 0,  # A log's first rows say as much as its last.
     "train.learning_starts": 0,
     "train.every": 1,
     "eval.episodes": 0,
@@ -34,7 +35,7 @@ _BY_KIND: dict[str, dict[str, Any]] = {
         "agent.remove_luck": False,
         "agent.random_steps": 0,
     },
-    "continuous": {"network.activation": "silu", "agent.tau": 0.02},
+    "continuous": {"network.activation": "silu", "agent.tau": 0.02, "agent.policy_delay": 1},
 }
 
 

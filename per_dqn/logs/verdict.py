@@ -46,8 +46,8 @@ def lines(estimate: Mapping[str, Any]) -> list[str]:
     if estimate["difference"] is None:
         return [f"{logged}.", verdict]
     gain = number(estimate["difference"])
-    if interval := estimate["interval"]:  # It is no 95% interval of the true gain.
-        gain += " ({} to {}, without the evaluator's own error)".format(*map(number, interval))
+    if interval := estimate["interval"]:  # An error that all evaluators share is not in it.
+        gain += " ({} to {})".format(*map(number, interval))
     return [
         f"{logged}, and the policy an estimated {number(estimate['estimated_return'])}.",
         f"Difference: {gain}, on {estimate['held_out_episodes']:,} held-out episodes",

@@ -62,8 +62,23 @@ def test_an_actor_pays_for_its_distance_in_the_rules_deviations():
     action = torch.tensor([[0.1], [0.3], [-0.4]])
     part._act = lambda obs: action
     beyond = 5 - conservative._FARTHEST
-    wanted = [0, 2 * 0.1 * 2**2, 2 * (0.1 * 5**2 + 5 * beyond)]
-    assert part.penalty(torch.zeros(3, 2), action).tolist() == pytest.approx(wanted, abs=1e-3)
+    penalties = np.array([0, 2 * 0.1 * 2**2, 2 * (0.1 * 5**2 + 5 * beyond)])
+    found = part.objective(torch.zeros(3, 2), action, torch.full((3,), 7.0))
+    assert found.tolist() == pytest.approx(0.1**2 * (7 - penalties), abs=1e-5)
+
+
+@pytest.mark.parametrize("make", [dqn, td3])
+def test_a_row_that_is_drawn_twice_at_half_the_weight_counts_once(make):
+    action = torch.tensor([0, 1]) if make is dqn else torch.tensor([[0.1], [0.9]])
+
+    def cloned(rows, weights):
+        _, part = make()
+        part._values = lambda obs: torch.tensor([[30.0, 40, 0]] * len(obs))
+        obs, errors = torch.zeros(len(rows), 2), torch.tensor([1.0, 50])[rows]
+        batch = Tensors(obs, action[rows], errors, obs, errors, torch.tensor(weights))
+        return part.add_loss(batch, errors, torch.zeros(()))[1].item(), part.error.item()
+
+    assert cloned([0, 1, 1], [1, 0.5, 0.5]) == pytest.approx(cloned([0, 1], [1.0, 1]))
 
 
 @pytest.mark.parametrize("make", [dqn, td3])

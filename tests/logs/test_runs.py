@@ -18,13 +18,14 @@ from per_dqn.inference.export import export
 from per_dqn.judge import Finding
 from per_dqn.logs import estimate, verdict
 from per_dqn.logs.fitted_q import Predictions, Sample
+from per_dqn.run.folder import RunFolder
 
 TINY = "steps=40 network.hidden=[8] agent.batch_size=8 backend=torch log.every=10"
 
 
 @pytest.fixture(autouse=True)
 def _brief_evaluator(monkeypatch):
-    monkeypatch.setattr(estimate, "_UPDATES", 100)
+    monkeypatch.setattr(estimate, "_UPDATES", 25)
 
 
 def train(overrides="", **settings):
@@ -100,6 +101,15 @@ def test_a_gain_is_corrected_by_the_errors_where_the_log_agrees():
     assert found.tolist() == [0 + (4 - 1) * 0.5, 2 + (0 - 1) * -1]
 
 
+def test_evaluators_that_disagree_widen_the_interval():
+    gains = np.random.default_rng(0).normal(5, 1, 50)
+    low, high = estimate.judged_together(gains[None]).interval
+    found = estimate.judged_together(gains + np.array([[-6], [1], [2], [3]]))
+    assert found.mean == pytest.approx(gains.mean())
+    assert found.interval == pytest.approx((low - 6, high + 3))
+    assert low > 0 == found.sign
+
+
 @pytest.mark.parametrize(
     ("gain", "miss", "coverage", "agreement", "word", "reason"),
     [
@@ -160,7 +170,8 @@ def test_the_export_takes_the_columns_and_names_the_actions():
 @pytest.mark.parametrize(("env", "agent"), [("CartPole-v1", "dqn"), ("Pendulum-v1", "td3")])
 def test_an_environment_goes_on_from_a_log(env, agent):
     run = train(data=played(env, 4))
-    assert (run.summary["agent"], run.summary["replay"]) == (agent, "uniform")
+    assert (run.summary["agent"], run.summary["replay"]) == (agent, "smoothed")
+    assert RunFolder(run).read_settings().by_key()["replay.halvings"] == 0
     tuned = train_online(f"env={env} agent={agent} steps=30 agent.lr=0", init_from=run)
     rows = np.random.default_rng(0).normal(size=(20, 3 + (agent == "dqn")))
     before, after = (per_dqn.load_policy(each).act(rows) for each in (run, tuned))
