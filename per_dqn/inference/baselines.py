@@ -99,7 +99,9 @@ def users_rule(rule: Any, env: Episodes, is_stack: bool) -> Act:
             )
         if isinstance(space := env.task.actions.space, spaces.Box):
             # By way of [-1, 1], a 0 could come back as 1e-8, and an order of nothing pay a fee.
-            exact = np.clip(np.reshape(chosen, space.shape), space.low, space.high)
+            exact, own = np.reshape(chosen, space.shape), env.env.action_space
+            if isinstance(own, spaces.Box):  # A log's policy keeps to a narrower range.
+                exact = np.clip(exact, *(x.reshape(space.shape) for x in (own.low, own.high)))
             env.decode = lambda action: np.asarray(exact, space.dtype)
         return [action]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from per_dqn.config.names import GivenName
 from per_dqn.config.settings import ColumnSettings
-from per_dqn.envs.actions import Actions, actions_for, check_bounded
+from per_dqn.envs.actions import check_bounded, kinds_for
 from per_dqn.envs.datasets import is_dataset, read_dataset
 from per_dqn.envs.spaces import leaf_values, leaves
 from per_dqn.errors import SettingsError
@@ -59,15 +59,15 @@ def _of_dataset(dataset: Any, title: str) -> Log:
         raise ValueError("its observations, actions and rewards differ in number")
     if not (np.isfinite(rewards).all() and np.isfinite(done).all()):
         raise ValueError("a reward or an action is not finite")
-    choices, levels = _actions(actions_for(acted), done)
+    kinds = dict.fromkeys(kinds_for(acted), acted)
+    choices, levels = _actions(done, "discrete" in kinds)
     note = f"Log: {spans.steps:,} steps in {spans.size:,} episodes, of which "
     notes = [f"{note}{terminates.sum():,} terminate."]
-    kinds = {"discrete" if choices else "continuous": acted}
     return Log(title, observed, parts, kinds, choices, levels, rewards.astype(float), spans, notes)
 
 
-def _actions(actions: Actions, done: np.ndarray) -> tuple[Choices | None, np.ndarray | None]:
-    if actions.kind == "continuous":
+def _actions(done: np.ndarray, are_choices: bool) -> tuple[Choices | None, np.ndarray | None]:
+    if not are_choices:
         return None, done.reshape(len(done), -1).astype(float)
     values, codes = np.unique(done, axis=0, return_inverse=True)
     return Choices(values.tolist(), codes.ravel()), None

@@ -6,7 +6,6 @@ import hashlib
 import json
 import multiprocessing
 import os
-import statistics
 import tempfile
 from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
@@ -81,5 +80,5 @@ def _run(trial: Trial, file: Path) -> None:
 def outcome_of(task: str, run: Any) -> Outcome:
     curves = run.curves
     last = score(task, per_dqn.load_policy(run, "last").act) if task in TASKS else run.final_return
-    gain, ceiling = (statistics.median(curves[tag].dropna()) for tag in (GAIN, CEILING))
+    gain, ceiling = curves.reindex(columns=[GAIN, CEILING]).median()
     return Outcome(curves["eval/return"].mean(), last, gain, ceiling, run.summary["algorithm"])

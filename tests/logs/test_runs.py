@@ -198,6 +198,37 @@ def test_a_minari_dataset_keeps_its_spaces():
     assert per_dqn.load_policy(run).observation_space.shape == (4,)
 
 
+class Pays(gym.Env):
+    """One step, which pays the action."""
+
+    observation_space = gym.spaces.Box(-1, 1, (1,))
+
+    def __init__(self, dtype="float32"):
+        self.action_space = gym.spaces.Box(0, 1000, (1,), np.dtype(dtype).type)
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), float(action[0]), True, False, {}
+
+
+@pytest.mark.parametrize(("asked", "paid"), [(700, 700), (5000, 1000)])
+def test_a_rule_is_held_to_the_environments_range_and_not_to_the_logs(asked, paid):
+    rows = [[0, n + 0.5, n, 1] for n in range(40)]
+    run = train("steps=1", data=write("log.csv", "x action reward terminated", rows))
+    found = per_dqn.evaluate(run, env=Pays, episodes=1, rule=lambda obs: [asked])
+    assert found.baselines["rule"].mean == paid
+
+
+def test_a_minari_dataset_of_wide_whole_numbers_trains():
+    source = train_online("steps=10", env=Pays, env_kwargs={"dtype": "int64"})
+    per_dqn.evaluate(source, episodes=3, record="./dataset")
+    run = train("steps=1", data="dataset")
+    assert run.summary["agent"] == "td3"
+    assert per_dqn.load_policy(run).act(np.zeros(1)).dtype == np.int64
+
+
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
