@@ -2,7 +2,7 @@
 
 Each held-out episode gives a doubly robust estimate of the gain: what the evaluator expects of the
 new policy, corrected by the evaluator's errors on the steps where the log agrees with that policy.
-Four evaluators each learn from half of the other episodes, and their disagreement counts too.
+Four evaluators each leave out a quarter of the other episodes, and their disagreement counts too.
 """
 
 from collections.abc import Callable, Iterator
@@ -23,7 +23,7 @@ from per_dqn.networks.layers import evaluating
 _LEAST_AGREEMENT = 0.02  # From here on, the log covers what the policy does in a state.
 _NEAR = 0.2  # Continuous actions in [-1, 1] that lie this far apart agree by 0.6.
 _MOST_STEPS = 500_000  # That the evaluators learn from, and that they judge.
-_SPLITS, _UPDATES = 2, 4000  # Each split gives two halves, and so two evaluators.
+_EVALUATORS, _UPDATES = 4, 4000
 _ROWS_AT_A_TIME = 20_000
 _MEASURED = "estimated_return", "difference", "interval", "coverage", "agreement"
 _CHECKED = "held_out_return", "recovered_return"
@@ -52,11 +52,12 @@ def estimate(
 
     sample, episode = _sample(log, held_out, learner, horizon)
     predicted = [
-        _fitted(half, learner, horizon, rng, compile_).predict(sample)
-        for half in _halves(*_sample(log, learned, learner, horizon), rng)
+        _fitted(part, learner, horizon, rng, compile_).predict(sample)
+        for part in _folds(*_sample(log, learned, learner, horizon), rng)
     ]
-    gain = judged_together(np.array([np.bincount(episode, gains(sample, p)) for p in predicted]))
     mean, returns = Predictions(*np.mean(predicted, 0)), log.returns(held_out)
+    by_step = [gains(sample, each._replace(agreement=mean.agreement)) for each in predicted]
+    gain = judged_together(np.array([np.bincount(episode, each) for each in by_step]))
     recovered = mean.rules[np.cumsum(held_out.length) - held_out.length]
     coverage = float(np.mean(mean.agreement >= _LEAST_AGREEMENT))
     agreement = float(sample.agreement.mean())
@@ -94,11 +95,10 @@ def judged_together(gains: np.ndarray) -> Finding:
     return found._replace(interval=(float(low), float(high)))
 
 
-def _halves(sample: Sample, episode: np.ndarray, rng: np.random.Generator) -> Iterator[Sample]:
-    for _ in range(_SPLITS):
-        sides = (rng.permutation(episode.max() + 1) % 2)[episode]
-        for side in 0, 1:
-            yield Sample(*(column[sides == side] for column in sample))
+def _folds(sample: Sample, episode: np.ndarray, rng: np.random.Generator) -> Iterator[Sample]:
+    left_out_by = (rng.permutation(episode.max() + 1) % _EVALUATORS)[episode]
+    for evaluator in range(_EVALUATORS):
+        yield Sample(*(column[left_out_by != evaluator] for column in sample))
 
 
 def _judged(values: np.ndarray) -> Finding:
