@@ -53,7 +53,7 @@ _GLITCHY = ["Thermostat", "Admission", "Drone"], 20_000, "+env_kwargs.glitches=1
 CASES = {
     "silu": Case("network.activation=relu", ["HomeBattery", "PeakBattery", "Dispatch"], 100_000),
     "queue": Case("agent.remove_luck=false", ["Dispatch"], 100_000),
-    "random-steps": Case("agent.random_steps=0", ["MountainCar-v0"], 60_000),
+    "random-steps": Case("agent.random_steps=0", ["FrozenLake8x8-v1"], 50_000),
     "outliers": Case("normalize.ignore_outliers=false", *_GLITCHY),
     "clipping": Case("normalize.clip_rare_rewards=false", *_GLITCHY),
     # Each of these undoes a file of configs/family/.

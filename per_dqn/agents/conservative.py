@@ -23,6 +23,7 @@ _MARGIN = 5.0  # In TD errors: how far an untried action's value is held below t
 _WEIGHT = 5.0  # In TD errors: how hard a policy is held off untried actions.
 _JITTER = 0.5  # In the features' deviations.
 _FARTHEST = 2.5  # In the rule's deviations. A continuous action beyond counts as never tried.
+_MOST_REMOTE = 5.0  # The logarithm of the most that a remote state multiplies the penalty by.
 _LEAST_DEVIATION = 0.02  # For actions in [-1, 1].
 
 
@@ -107,7 +108,7 @@ class ConservativeActor(_Conservative):
         """
         around = _around(obs)
         distance, variance = self._distance(obs, action)
-        near = value - self.error * self.strength * distance.square().sum(1)
+        near = value - self.error * self.strength * _remoteness(obs) * distance.square().sum(1)
         distance, variance_around = self._distance(around, self._act(around))
         beyond = self.error * _WEIGHT * (distance - _FARTHEST).relu().sum(1)
         return variance * near - variance_around * beyond
@@ -126,6 +127,11 @@ class ConservativeActor(_Conservative):
 def _in_the_log(values: Tensor, batch: Tensors) -> Tensor:
     """Their mean. Priorities draw rare actions more often, which must not make them look usual."""
     return torch.dot(values, batch.weights) / batch.weights.sum()
+
+
+def _remoteness(obs: Tensor) -> Tensor:
+    """1 / sqrt(density) of a normal feature. At the log's edge the critics only extrapolate."""
+    return (obs.float().square().amax(1) / 4).clamp(max=_MOST_REMOTE).exp()
 
 
 def _around(obs: Tensor) -> Tensor:

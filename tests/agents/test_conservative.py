@@ -67,6 +67,14 @@ def test_an_actor_pays_for_its_distance_in_the_rules_deviations():
     assert found.tolist() == pytest.approx(0.1**2 * (7 - penalties), abs=1e-5)
 
 
+def test_it_pays_more_at_the_edge_of_the_log():
+    _, part = td3()
+    part._act = lambda obs: torch.full((3, 1), 0.1)
+    obs = torch.tensor([[0.0, 0], [1, -2], [100, 0]])
+    found = part.objective(obs, torch.full((3, 1), 0.2), torch.zeros(3))
+    assert (found / found[0]).tolist() == pytest.approx([1, math.e, math.e**5], 1e-4)
+
+
 @pytest.mark.parametrize("make", [dqn, td3])
 def test_a_row_that_is_drawn_twice_at_half_the_weight_counts_once(make):
     action = torch.tensor([0, 1]) if make is dqn else torch.tensor([[0.1], [0.9]])
