@@ -92,6 +92,7 @@ class ConservativeActor(_Conservative):
     def __init__(self, learner: Learner) -> None:
         super().__init__(learner, 2 * learner.task.actions.size)
         self._act = lambda obs: learner.policy(obs)
+        self._is_scaled = learner.scaling.scales_observations
 
     def add_loss(self, batch: Tensors, errors: Tensor, loss: Tensor) -> tuple[Tensor, Tensor]:
         self._note(errors, batch)
@@ -108,7 +109,8 @@ class ConservativeActor(_Conservative):
         """
         around = _around(obs)
         distance, variance = self._distance(obs, action)
-        near = value - self.error * self.strength * _remoteness(obs) * distance.square().sum(1)
+        strength = self.strength * _remoteness(obs) if self._is_scaled else self.strength
+        near = value - self.error * strength * distance.square().sum(1)
         distance, variance_around = self._distance(around, self._act(around))
         beyond = self.error * _WEIGHT * (distance - _FARTHEST).relu().sum(1)
         return variance * near - variance_around * beyond
@@ -131,7 +133,9 @@ def _in_the_log(values: Tensor, batch: Tensors) -> Tensor:
 
 def _remoteness(obs: Tensor) -> Tensor:
     """1 / sqrt(density) of a normal feature. At the log's edge the critics only extrapolate."""
-    return (obs.float().square().amax(1) / 4).clamp(max=_MOST_REMOTE).exp()
+    obs = obs.float()
+    is_flag = ((obs - obs.amin(0)) * (obs.amax(0) - obs)).amax(0) == 0
+    return (obs.square().masked_fill(is_flag, 0).amax(1) / 4).clamp(max=_MOST_REMOTE).exp()
 
 
 def _around(obs: Tensor) -> Tensor:

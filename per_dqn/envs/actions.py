@@ -15,6 +15,7 @@ from per_dqn.errors import SettingsError
 MOST_COMBINATIONS = 4096  # Each is an output of the network, and needs trying.
 MOST_CHOICES = 65_536  # Of all branches together.
 WIDEST_FOR_DQN = 7  # Whole numbers in a Box's range. From 8 on, rounding was measured to win.
+LEEWAY = 1.01  # How far past its range a recorded action may lie, as after rounding.
 _UNBOUNDED = 1e12  # Some environments write a huge number where they mean infinity.
 
 # An agent's action is one number, a number for each part, or a point in [-1, 1].
@@ -109,9 +110,12 @@ class Parts:
         """Of the environment's action: each part's, from 0."""
         if np.size(action) == len(self.counts):
             choices = np.ravel(action) - self.lows
-            if ((choices >= 0) & (choices < self.counts) & (choices == choices.round())).all():
+            if self._holds(choices):
                 return choices.astype(np.int64)
         raise _outside(self.space, action)
+
+    def _holds(self, choices: np.ndarray) -> Any:
+        return ((choices >= 0) & (choices < self.counts) & (choices == choices.round())).all()
 
     def flat_mask(self, mask: Any) -> tuple[np.ndarray, bool]:
         """Also whether it is a mask for each part, apart or joined."""
@@ -262,7 +266,12 @@ class RoundedActions(Parts):
         return numbers.astype(self.space.dtype).reshape(self.space.shape)
 
     def encode(self, action: Any) -> np.ndarray:
-        return ((2 * self._choices(action) + 1) / self._widths - 1).astype(np.float32)
+        return self.encode_rows(np.reshape(action, (1, -1)))[0]
+
+    def encode_rows(self, rows: np.ndarray) -> np.ndarray:
+        if rows.shape[1] != self.size or not self._holds(choices := rows - self.lows):
+            raise _outside(self.space, rows.squeeze())
+        return ((2 * choices + 1) / self._widths - 1).astype(np.float32)
 
 
 Actions = DiscreteActions | ProductActions | BranchedActions | ContinuousActions | RoundedActions

@@ -10,7 +10,6 @@ from gymnasium import Space, spaces
 from per_dqn.config.settings import AUTO, Settings
 from per_dqn.envs import masks
 from per_dqn.envs.actions import (
-    ContinuousActions,
     Form,
     Parts,
     RoundedActions,
@@ -57,7 +56,7 @@ class Task:
         self.actions = actions_for(action_space, square_is_grid, action_form)
         self.masked, self.padded, self._square_is_grid = masked, padded, square_is_grid
         self._refuses_masks = False
-        self._of_table = self if isinstance(observation_space, Row) else None
+        self.of_table = self if isinstance(observation_space, Row) else None
 
     @classmethod
     def of(
@@ -102,8 +101,8 @@ class Task:
 
     def describe(self) -> dict[str, Any]:
         """In JSON's types. A table's task keeps its columns on any environment."""
-        if self._of_table not in (None, self):
-            return self._of_table.describe() | {"masked": self.masked}  # type: ignore[union-attr]
+        if self.of_table not in (None, self):
+            return self.of_table.describe() | {"masked": self.masked}  # type: ignore[union-attr]
         return {
             "observation_space": describe(self.observations.space),
             "action_space": describe(self.actions.space),
@@ -116,8 +115,8 @@ class Task:
 
     def on(self, observed: Space, acted: Space) -> "Task":
         """This task for an environment with these spaces, if they mean what its own do."""
-        if self._of_table and isinstance(observed, spaces.Box):
-            return self._of_table._on_columns(observed, acted)
+        if self.of_table and isinstance(observed, spaces.Box):
+            return self.of_table._on_columns(observed, acted)
         pairs = {"observation": (self.observations, observed), "action": (self.actions, acted)}
         for role, (own, space) in pairs.items():
             if found := difference(own.space, space, bounds_count=role == "action"):
@@ -138,20 +137,25 @@ class Task:
                 f"the policy reads the columns {one_line(self.observations.space)}, but the "
                 f"environment gives {one_line(observed)}; it must give those numbers, in order"
             )
-        if isinstance(own, ContinuousActions) and isinstance(acted, spaces.Box):
-            logged = [np.asarray(end, acted.dtype) for end in (own.space.low, own.space.high)]
-            kept: Any = spaces.Box(logged[0], logged[1], dtype=acted.dtype)
-        else:
-            kept = own.space
+        kept: Any = own.space
+        if own.kind == "discrete":
             logged = [own.decode(number) for number in range(own.size)]  # type: ignore[arg-type]
+        else:
+            shape = () if acted.shape == () and own.size == 1 else kept.shape
+            logged = [np.asarray(end, acted.dtype).reshape(shape) for end in (kept.low, kept.high)]
+            dtype: Any = acted.dtype
+            if isinstance(own, RoundedActions) and dtype.kind == "f":
+                dtype = kept.dtype
+            kept = spaces.Box(logged[0].astype(dtype), logged[1].astype(dtype), shape, dtype)
         if not all(each.dtype.kind != "U" and acted.contains(each) for each in logged):
             raise SettingsError(
                 f"the policy's actions are {one_line(own.space)}, which the environment's "
                 f"{one_line(acted)} does not hold"
             )
         origins = Encoding(origin=[encoding.origin for encoding in self.encodings])
-        task = Task(observed, kept, self.masked, [origins])
-        task._of_table = self
+        form: Any = own.form
+        task = Task(observed, kept, self.masked, [origins], action_form=form)
+        task.of_table = self
         return task
 
     def legal(self, info: Mapping[str, Any], terminated: bool) -> np.ndarray | None:

@@ -11,9 +11,10 @@ from gymnasium import spaces
 from gymnasium.spaces import flatdim
 
 from per_dqn.agents.exploration import Act, Masks
+from per_dqn.envs.actions import RoundedActions
 from per_dqn.envs.episodes import Episodes
 from per_dqn.envs.masks import MASK
-from per_dqn.envs.spaces import row_of
+from per_dqn.envs.spaces import bounds, row_of
 from per_dqn.errors import SettingsError
 
 _GRID_POINTS = 32  # Constant actions to try, however few the episodes.
@@ -88,21 +89,25 @@ def users_rule(rule: Any, env: Episodes, is_stack: bool) -> Act:
         offered = {"mask": env.info.get(MASK), "info": env.info, "reward": reward}
         obs = row_of(env.raw, -1) if unstacks else env.raw
         chosen = function(obs, **{name: offered[name] for name in wanted & offered.keys()})
+        actions, is_logged = env.task.actions, bool(env.task.of_table)
+        space, own = actions.space, env.env.action_space
         try:
-            action = env.task.actions.encode(chosen)
+            may_stray = is_logged and isinstance(actions, RoundedActions)
+            action = actions.encode(np.rint(chosen).clip(*bounds(space)) if may_stray else chosen)
         except (TypeError, ValueError) as error:
-            raise SettingsError(f"the rule gave {chosen!r}, which is no action: {error}") from None
+            which = "is no action" + " that the policy's log shows" * is_logged
+            raise SettingsError(f"the rule gave {chosen!r}, which {which}: {error}") from None
         if masks is not None and not masks[0][action].all():
             raise SettingsError(
                 f"the rule chose {chosen}, which is illegal at step {env.length} of an episode; "
                 "give it a parameter named mask to see the legal actions"
             )
-        if isinstance(space := env.task.actions.space, spaces.Box):
+        if isinstance(space, spaces.Box):
             # By way of [-1, 1], a 0 could come back as 1e-8, and an order of nothing pay a fee.
-            exact, own = np.reshape(chosen, space.shape), env.env.action_space
+            exact = np.reshape(chosen, space.shape)
             if isinstance(own, spaces.Box):  # A log's policy keeps to a narrower range.
                 exact = np.clip(exact, *(x.reshape(space.shape) for x in (own.low, own.high)))
-            env.decode = lambda action: np.asarray(exact, space.dtype)
+            env.decode = lambda action: np.asarray(exact, own.dtype)
         return [action]
 
     return act

@@ -113,9 +113,8 @@ def _actions_in_words(task: Task) -> str:
     actions: Any = task.actions
     if actions.kind == "discrete":
         return f"Actions: one of {[actions.decode(n).tolist() for n in range(actions.size)]}"
-    return (
-        f"Actions: continuous, from {actions.space.low.tolist()} to {actions.space.high.tolist()}"
-    )
+    kind = "continuous" if actions.space.dtype.kind == "f" else "whole numbers"
+    return f"Actions: {kind}, from {actions.space.low.tolist()} to {actions.space.high.tolist()}"
 
 
 def _estimate(trainer: Trainer, plan: Plan) -> dict[str, Any]:

@@ -28,8 +28,11 @@ def adopt(
         source = folder.read_settings()
         own_network = source.network == settings.network  # Then the user has named it already.
         with trusted(folder.root, trust or own_network, ["network"]):
-            if source.agent.actions != settings.agent.actions:
-                raise SettingsError(f"its agent is {source.agent.name}, not {settings.agent.name}")
+            then, now = source.agent, settings.agent
+            if then.actions != now.actions or {then.kind, now.kind} == {"sac", "td3"}:
+                raise SettingsError(
+                    f"its agent is {then.name}, not {now.name}; add agent={then.name}"
+                )
             if source.memory != settings.memory:  # Too much hangs on it to be taken over.
                 raise SettingsError(f"its weights need memory={str(source.memory).lower()}")
         left = dict(begun.agent) if begun else _exploration_left(source, folder, settings)

@@ -158,6 +158,8 @@ class Live:
                 step = self._complete(
                     stream, next_obs, reward, terminated, truncated, info, mask, action
                 )
+            if step is None:
+                return
             try:
                 self._journal.append(step)
             except BaseException:
@@ -193,7 +195,7 @@ class Live:
         seen = stacked_space(seen, frames) if frames > 1 else seen
         self._task = task = Task.rebuild(described).on(seen, system.action_space)
         self._reading, self._steps = Reading(settings, task, system), policy["step"]
-        self._clips_rewards = settings.preprocess.clip_rewards
+        self._clips_rewards, self._met_unlogged = settings.preprocess.clip_rewards, False
         self._rng = np.random.default_rng(Stream.EVALUATION.seed(settings, self._steps))
         changes: list[dict[str, Any]] = [{}, starting] if starting else [{}]
         self._actors = [
@@ -227,11 +229,20 @@ class Live:
             self._turns, self._dealt = (self._rng.permutation(turns + 1) == 0).tolist(), turns
         return self._turns.pop()
 
-    def _complete(self, stream: Hashable, *outcome: Any) -> journal.Step:
+    def _complete(self, stream: Hashable, *outcome: Any) -> journal.Step | None:
         episode = self._episodes.get(stream)
         if episode is None or episode.obs is None:
             dropped = ", or it was dropped (see max_streams)" * (self._has_dropped and not episode)
             raise RunError(f"no action awaits its outcome{_on(stream)}; call act first{dropped}")
+        if self._reading.is_unlogged(action := outcome[-1]):
+            if not self._met_unlogged:
+                self._console.warn(
+                    f"action={action!r} is not among those of the policy's log. Nothing is learned "
+                    "from such a step, and its episode counts as truncated."
+                )
+            self._met_unlogged = True
+            self._end(stream)
+            return None
         episode.was_refused = True
         step = self._checked_step(episode, *outcome)
         reward = min(max(step.reward, -1.0), 1.0) if self._clips_rewards else step.reward

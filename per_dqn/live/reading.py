@@ -9,6 +9,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 from per_dqn.config import Settings
 from per_dqn.envs import interface, masks
+from per_dqn.envs.actions import LEEWAY, Actions, ContinuousActions, actions_for
 from per_dqn.envs.episodes import LARGEST_REWARD
 from per_dqn.envs.observations import check_finite
 from per_dqn.envs.spaces import Mismatch, Row, in_own_form
@@ -70,13 +71,18 @@ class Reading:
         return bool(number)
 
     def action(self, action: Any, mask: np.ndarray | None) -> Any:
-        try:
-            taken = self._task.actions.encode(action)
-        except (ValueError, TypeError):
-            raise EnvError(f"action={action!r} is not in {self._task.actions.space}") from None
+        if not _holds(self._task.actions, action):
+            raise EnvError(f"action={action!r} is not in {self._system.action_space}")
+        taken = self._task.actions.encode(action)
         if mask is not None and not mask[taken].all():
             raise EnvError(f"action={action!r} is illegal by the mask that act was given")
         return taken
+
+    def is_unlogged(self, action: Any) -> bool:
+        """Whether the system has this action, but a policy from a log has no way to express it."""
+        if action is None or not self._task.of_table or _holds(self._task.actions, action):
+            return False
+        return _holds(actions_for(self._system.action_space), action)
 
     def numbers(self, info: Mapping[str, Any], over: bool) -> dict[str, float]:
         """Those that the curves, or the user's fields, will read."""
@@ -84,3 +90,14 @@ class Reading:
         if self._settings.replay.fields:
             keys += [key for key in info if isinstance(key, str)]
         return {key: found for key in keys if (found := number_in(info, key)) is not None}
+
+
+def _holds(actions: Actions, action: Any) -> bool:
+    try:
+        actions.encode(action)
+    except (ValueError, TypeError):
+        return False
+    if not isinstance(actions, ContinuousActions):
+        return True
+    offset = np.reshape(action, actions.space.shape) - actions.centre
+    return bool((abs(offset) <= LEEWAY * actions.reach).all())

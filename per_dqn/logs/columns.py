@@ -49,6 +49,10 @@ def roles_in(table: Table, settings: ColumnSettings) -> Roles:
     return Roles(**named)
 
 
+def may_be_no_time(name: str, settings: ColumnSettings) -> bool:
+    return settings.time == AUTO and _plain(name) in ("t", "time")
+
+
 def _usual(role: str, free: list[str]) -> list[str]:
     if role == "observation":
         return [name for name in free if not re.fullmatch(_NO_OBSERVATION, _plain(name))]

@@ -112,7 +112,7 @@ def _fitted(
     rng: np.random.Generator,
     compile_: Callable[[FittedQ], Any],
 ) -> FittedQ:
-    evaluator, going = FittedQ(sample, learner.task.actions.space, horizon), sample.goes_on
+    evaluator, going = FittedQ(sample, learner.task.actions, horizon), sample.goes_on
     compile_(evaluator)
     tells_time = going.any() and features.has_clock(sample.obs[going], sample.next_obs[going])
     evaluator.fit(_UPDATES, rng, any_horizon=not tells_time)

@@ -14,6 +14,7 @@ from torch import Tensor
 from per_dqn.agents.learner import Learner
 from per_dqn.agents.transfer import Tensors
 from per_dqn.config import Settings
+from per_dqn.envs.actions import Actions
 from per_dqn.envs.task import Task
 from per_dqn.networks import Network
 from per_dqn.replay import Batch, Field
@@ -59,13 +60,14 @@ class _Column(Field):
 class FittedQ(Learner):
     """It is a learner so that it compiles. Its values are `unit * output + pace * steps left`."""
 
-    def __init__(self, sample: Sample, actions: spaces.Space, horizon: int) -> None:
+    def __init__(self, sample: Sample, actions: Actions, horizon: int) -> None:
+        size, self._is_discrete = actions.size, actions.kind == "discrete"
+        coded = spaces.Discrete(size) if self._is_discrete else spaces.Box(-1, 1, (size,))
         inputs = spaces.Box(-np.inf, np.inf, (sample.obs.shape[1] + _HORIZON_FEATURES,))
         off = {"observations": False, "values": False}
         settings: Any = {"agent": {"kind": "td3", "batch_size": BATCH_SIZE}, "normalize": off}
-        super().__init__(Settings(**settings), Task(inputs, actions))
+        super().__init__(Settings(**settings), Task(inputs, coded))
         self._sample, self._horizon = sample, horizon
-        self._is_discrete = self.task.actions.kind == "discrete"
         self.extras = [
             _Column(name, getattr(sample, name)) for name in ("next_choice", "agreement")
         ]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from per_dqn.envs.actions import ContinuousActions
+from per_dqn.envs.actions import LEEWAY, ContinuousActions, RoundedActions
 from per_dqn.envs.encoding import Encoding
 from per_dqn.envs.observations import VectorObservations
 from per_dqn.envs.spaces import Labels, Row, leaves, named_leaves, one_line
@@ -17,7 +17,6 @@ from per_dqn.envs.task import Task
 from per_dqn.errors import SettingsError
 
 _STEPS_AT_A_TIME = 50_000
-_LEEWAY = 1.01  # How far past its range an action may lie, as after rounding.
 
 
 class Spans(NamedTuple):
@@ -85,7 +84,9 @@ class Log:
 
     def task(self, kind: str) -> Task:
         encodings = [Encoding(origin=origin) for origin in self._origins]
-        return Task(self.observation_space, self.action_spaces[kind], encodings=encodings)
+        form: Any = "numbered" if kind == "discrete" else kind
+        given = self.observation_space, self.action_spaces[kind]
+        return Task(*given, encodings=encodings, action_form=form)
 
     def digest(self) -> str:
         digest = hashlib.sha256()
@@ -157,9 +158,14 @@ class Log:
             if self.levels is None or self.levels.shape[1] != actions.size:
                 raise self._unfit(needs)
             offsets, reach = self.levels[rows] - actions.centre.ravel(), actions.reach.ravel()
-            if (abs(offsets) > _LEEWAY * reach).any():
+            if (abs(offsets) > LEEWAY * reach).any():
                 raise self._unfit(f"{needs}, and this has some outside")
             return (offsets / np.where(reach > 0, reach, 1)).clip(-1, 1).astype(np.float32)
+        if isinstance(actions, RoundedActions) and self.levels is not None:
+            try:
+                return actions.encode_rows(self.levels[rows])
+            except ValueError:
+                raise self._unfit(f"{needs}, and this has others") from None
         if not self.choices:
             raise self._unfit(needs)
         try:

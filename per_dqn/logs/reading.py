@@ -1,6 +1,7 @@
 """From a table's cells to a log. Whatever is refused is named by its row and its column."""
 
 import contextlib
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from gymnasium import spaces
 
 from per_dqn.config.settings import ColumnSettings
 from per_dqn.envs.spaces import Labels, Row
-from per_dqn.logs.columns import Roles, roles_in
+from per_dqn.logs.columns import may_be_no_time, roles_in
 from per_dqn.logs.log import Choices, Log, Spans
 from per_dqn.logs.table import Table
 
@@ -17,16 +18,19 @@ MOST_CATEGORIES = 256
 _USUAL_CHOICES = 32  # Actions that are numbers, with more values than this, count as continuous.
 _FAR = 1e5  # From here on a float32 no longer holds two decimals.
 _LARGEST = 1e30
+_DAY = 86_400e6  # Microseconds.
+_GAP = r"#n/a|#[\w/]+[!?]|n/a|nan|null"  # As spreadsheets and databases write one.
 
 
 def read_table(source: Path | Any, title: str, settings: ColumnSettings) -> Log:
     with contextlib.closing(Table(source, title, settings.decimal)) as table:
-        return _Reader(table, roles_in(table, settings)).log()
+        return _Reader(table, settings).log()
 
 
 class _Reader:
-    def __init__(self, table: Table, roles: Roles) -> None:
-        self._table, self._roles = table, roles
+    def __init__(self, table: Table, settings: ColumnSettings) -> None:
+        self._table, self._settings = table, settings
+        self._roles = roles = roles_in(table, settings)
         flags = [*roles.terminated, *roles.truncated]
         names = dict.fromkeys([*roles.time, *roles.reward, *flags, *roles.action])
         names |= dict.fromkeys(roles.observation)
@@ -68,6 +72,7 @@ class _Reader:
         else:
             last |= terminal | cut
         if times:
+            self._check_order(times[0], ~last[:-1])
             rises = np.append(True, (np.diff(times[0][self._order]) > 0) | last[:-1])
             problem = "which is no later than the step before; name the episodes and their order "
             self._require(roles.time, rises, problem + "with columns.episode and columns.time")
@@ -87,6 +92,21 @@ class _Reader:
             self._require([name], ~np.isnan(times), f"{problem}; columns.time=false ignores it")
             return [times]
         return []
+
+    def _check_order(self, times: np.ndarray, goes_on: np.ndarray) -> None:
+        """A clock that passes midnight, or a temperature named T, would shuffle the rows."""
+        name, gaps = self._roles.time[0], np.diff(times[self._order])[goes_on]
+        if np.isnan(self._numbers[name]).all():
+            doubt = "a time of day with no date" * bool(abs(times).max() <= _DAY)
+        else:
+            is_guess = may_be_no_time(name, self._settings) and not np.allclose(gaps, gaps[:1])
+            doubt = f"perhaps no time at all; if it is, set columns.time={name}" * is_guess
+        if doubt:
+            stays = np.append(True, (np.diff(self._order) > 0) | ~goes_on)
+            problem = (
+                f"which is out of order, and {doubt}. columns.time=false keeps the rows' order"
+            )
+            self._require([name], stays, problem)
 
     def _flag(self, names: list[str], may_be_blank: np.ndarray) -> np.ndarray:
         if not names:
@@ -112,12 +132,7 @@ class _Reader:
 
     def _actions(self, acts: np.ndarray) -> tuple[dict[str, Any], Choices | None, Any]:
         names = self._roles.action
-        columns = [
-            self._categories(name, acts)
-            if self._is_text(name, acts)
-            else (self._measurements(name, acts), [])
-            for name in names
-        ]
+        columns = [self._action(name, acts) for name in names]
         levels = np.stack([values for values, _ in columns], 1).astype(float)
         levels[~acts] = levels[acts.argmax()]
         choices = _choices(levels, [labels for _, labels in columns])
@@ -130,9 +145,18 @@ class _Reader:
             return found, choices, None
         shape = (len(names),) * (len(names) > 1)
         low, high = levels.min(0).reshape(shape or 1), levels.max(0).reshape(shape or 1)
-        box = {"continuous": spaces.Box(low, high, dtype=np.float64)}
+        is_whole = (levels == np.rint(levels)).all() and abs(levels).max() < 2**31
+        dtype: Any = np.int64 if is_whole else np.float64
+        box = {"continuous": spaces.Box(low.astype(dtype), high.astype(dtype), dtype=dtype)}
         is_discrete = choices and len(choices.values) <= _USUAL_CHOICES
         return (found | box if is_discrete else box | found), choices, levels
+
+    def _action(self, name: str, acts: np.ndarray) -> tuple[np.ndarray, list[str]]:
+        if not self._is_text(name, acts):
+            return self._measurements(name, acts), []
+        codes, labels = self._categories(name, acts)
+        is_switch = [label.lower() for label in labels] == ["false", "true"]
+        return codes, [] if is_switch else labels  # As text, "false" would be truthy.
 
     def _is_text(self, name: str, needed: np.ndarray) -> bool:
         has_gaps = np.isnan(self._numbers[name][self._order][needed]).any()
@@ -141,6 +165,8 @@ class _Reader:
     def _categories(self, name: str, needed: np.ndarray) -> tuple[np.ndarray, list[str]]:
         codes, labels = self._table.labels(name, MOST_CATEGORIES)
         self._require([name], (codes[self._order] >= 0) | ~needed)
+        gaps = [n for n, label in enumerate(labels) if re.fullmatch(_GAP, label.lower())]
+        self._require([name], ~np.isin(codes[self._order], gaps), "which marks a missing value")
         return codes[self._order], labels
 
     def _measurements(self, name: str, needed: np.ndarray) -> np.ndarray:

@@ -139,7 +139,7 @@ class Table:
 
     def _codes(self, value: str) -> np.ndarray:
         distinct = f"(SELECT DISTINCT {value} AS v FROM {self._cells} WHERE v IS NOT NULL)"
-        order = "v" if value.startswith("lower") else "try_cast(v AS DOUBLE), v"
+        order = "v" if value.startswith("lower") else "try_cast(v AS DOUBLE), length(v), v"
         self._rows(f"CREATE OR REPLACE TYPE known AS ENUM (FROM {distinct} ORDER BY {order})")
         return self._arrays([f"coalesce(enum_code({value}::known)::INT, -1)"])[0]
 

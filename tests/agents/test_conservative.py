@@ -70,7 +70,8 @@ def test_an_actor_pays_for_its_distance_in_the_rules_deviations():
 def test_it_pays_more_at_the_edge_of_the_log():
     _, part = td3()
     part._act = lambda obs: torch.full((3, 1), 0.1)
-    obs = torch.tensor([[0.0, 0], [1, -2], [100, 0]])
+    part._is_scaled = True
+    obs = torch.tensor([[0.0, 0], [-2, 9], [100, 0]])  # The second feature is a flag.
     found = part.objective(obs, torch.full((3, 1), 0.2), torch.zeros(3))
     assert (found / found[0]).tolist() == pytest.approx([1, math.e, math.e**5], 1e-4)
 
@@ -91,7 +92,8 @@ def test_a_row_that_is_drawn_twice_at_half_the_weight_counts_once(make):
 
 @pytest.mark.parametrize("make", [dqn, td3])
 def test_it_compiles_and_passes_the_audit(make):
-    learner, _ = make()
+    learner, part = make()
+    part._is_scaled = True
     fuse(learner)
     batch = batch_of(np.arange(3) if make is dqn else np.zeros((3, 1), np.float32))
     for _ in range(2):

@@ -280,6 +280,20 @@ def test_a_logs_policy_goes_on_with_rows_and_labels():
     assert len(stored_column(agent, "action")) == 40 + 1
 
 
+def test_an_action_beyond_a_logs_range_is_not_stored_as_one_within(capfd):
+    rows = [f"{n % 7},{n % 3},{1 + n / 49},1,1" for n in range(50)]
+    Path("log.csv").write_text("\n".join(["x,y,action,reward,done", *rows]))
+    start = per_dqn.train(data="log.csv", steps=5, backend="torch", quiet=True)
+    with live("", BOX, spaces.Box(0, 4, (1,)), init_from=start) as agent:
+        for taken in 4.0, 1.5:
+            agent.act(at(0, 0))
+            with pytest.raises(EnvError, match=r"action=\[999\] is not in"):
+                agent.observe(at(0, 1), 7, True, action=[999])
+            agent.observe(at(0, 1), taken, True, action=[taken])
+    assert "not among those of the policy's log" in capfd.readouterr().err
+    assert stored_column(agent, "reward").tolist()[-2:] == [1, 1.5]
+
+
 def test_a_network_that_only_the_caller_knows_is_trained():
     class Local(torch.nn.Linear):
         def __init__(self, input_shape, outputs):

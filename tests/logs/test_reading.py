@@ -3,6 +3,7 @@
 import csv
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
@@ -101,6 +102,8 @@ def test_without_ids_the_flags_end_the_episodes():
         ("21.5", '"21,5"', "columns.decimal=comma"),
         ("night,hold", ",hold", "column 'mode', in row 4 below the header, is empty"),
         ("down", "", "column 'action', in row 2 below the header, is empty"),
+        ("down", "#N/A", "column 'action', in row 2 below the header, holds '#N/A', which marks"),
+        ("night,hold", "NaN,hold", "column 'mode', in row 4 below the header, holds 'NaN'"),
         ("4.5", "#DIV/0!", "column 'reward', in row 5"),
         ("true", "maybe", "holds 'maybe', which is not 1 or 0"),
         ("1,false\n2,2", "1,true\n2,2", "row 1 below the header, holds 'true', but its episode"),
@@ -115,6 +118,24 @@ def test_without_ids_the_flags_end_the_episodes():
 def test_a_fault_is_named(old, new, message):
     with pytest.raises(SettingsError, match=message):
         read(CLEAN.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "doubt"),
+    [("T", [61.5, 60.2, 64], "columns.time=T"), ("Time", ["22:00", "23:00", "00:00"], "no date")],
+)
+def test_a_doubtful_time_shuffles_no_rows(name, cells, doubt):
+    text = f"episode,{name},x,action,reward\n"
+    text += "".join(f"1,{cell},{n},{n % 2},0\n" for n, cell in enumerate(cells))
+    with pytest.raises(SettingsError, match=f"out of order.*{doubt}.*columns.time=false"):
+        read(text)
+    assert steps_of(read(text, time=False, observation=["x"])).obs.tolist() == [[0], [1]]
+
+
+def test_episodes_with_text_ids_keep_their_places_as_the_log_grows():
+    rows = "".join(f"B{n},0,{n % 2},{n},1\n" for n in range(1, 12))
+    log = read(f"episode,x,action,reward,done\n{rows}")
+    assert log.returns(log.episodes).tolist() == list(range(1, 12))
 
 
 def test_numbers_with_many_gaps_or_with_units_are_no_categories():
@@ -147,6 +168,8 @@ def test_actions_are_answered_in_the_logs_own_terms():
 
     assert spaces([-1, 1, 0])["discrete"].start == -1
     assert spaces([0, 50, 10])["discrete"].labels == [0, 10, 50]
+    assert spaces(["TRUE", "FALSE"])["discrete"] == gym.spaces.Discrete(2)
+    assert spaces(list(range(40)))["continuous"].dtype == np.int64
     many = spaces(list(np.arange(40) / 2))
     assert (next(iter(many)), many["continuous"].high.tolist()) == ("continuous", [19.5])
 

@@ -9,6 +9,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from gymnasium.spaces import Box, Discrete
 from helpers import stored_column
 from helpers import train as train_online
 
@@ -201,16 +202,17 @@ def test_a_minari_dataset_keeps_its_spaces():
 class Pays(gym.Env):
     """One step, which pays the action."""
 
-    observation_space = gym.spaces.Box(-1, 1, (1,))
+    observation_space = Box(-1, 1, (1,))
 
     def __init__(self, dtype="float32"):
-        self.action_space = gym.spaces.Box(0, 1000, (1,), np.dtype(dtype).type)
+        is_box = dtype != "discrete"
+        self.action_space = Box(0, 1000, (1,), np.dtype(dtype).type) if is_box else Discrete(1001)
 
     def reset(self, *, seed=None, options=None):
         return np.zeros(1, np.float32), {}
 
     def step(self, action):
-        return np.zeros(1, np.float32), float(action[0]), True, False, {}
+        return np.zeros(1, np.float32), float(np.sum(action)), True, False, {}
 
 
 @pytest.mark.parametrize(("asked", "paid"), [(700, 700), (5000, 1000)])
@@ -221,12 +223,27 @@ def test_a_rule_is_held_to_the_environments_range_and_not_to_the_logs(asked, pai
     assert found.baselines["rule"].mean == paid
 
 
-def test_a_minari_dataset_of_wide_whole_numbers_trains():
+def test_many_whole_numbers_are_answered_with_whole_numbers():
+    rows = [[0, 3 * n, n, 1] for n in range(300)]
+    run = train("steps=1", data=write("log.csv", "x action reward terminated", rows))
+    (action,) = per_dqn.load_policy(run).act([0])
+    assert (action.dtype, run.summary["agent"]) == (np.int64, "td3")
+    np.testing.assert_allclose(stored_column(run, "action")[0], (2 * 3 + 1) / 898 - 1, 1e-6)
+    for dtype in "discrete", "int32", "float32":
+        given = {"env": Pays, "env_kwargs": {"dtype": dtype}, "rule": lambda obs: 950}
+        found = per_dqn.evaluate(run, episodes=1, **given)
+        assert (found.policy.mean, found.baselines["rule"].mean) == (action, 950)
+    with pytest.raises(SettingsError, match="add agent=td3"):
+        train_online("steps=1", env=Pays, init_from=run)
+
+
+def test_a_minari_dataset_of_whole_numbers_serves_either_agent():
     source = train_online("steps=10", env=Pays, env_kwargs={"dtype": "int64"})
-    per_dqn.evaluate(source, episodes=3, record="./dataset")
-    run = train("steps=1", data="dataset")
-    assert run.summary["agent"] == "td3"
-    assert per_dqn.load_policy(run).act(np.zeros(1)).dtype == np.int64
+    per_dqn.evaluate(source, episodes=40, record="./dataset")
+    for asked, agent in ("auto", "td3"), ("dqn", "dqn"):
+        run = train(f"steps=1 agent={asked}", data="dataset")
+        assert (run.summary["agent"], run.summary["estimate"]["horizon"]) == (agent, 1)
+        assert per_dqn.load_policy(run).act(np.zeros(1)).dtype == np.int64
 
 
 @pytest.mark.parametrize(
