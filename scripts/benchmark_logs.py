@@ -28,8 +28,12 @@ from per_dqn.cli.common import command, count
 Case = dict[str, Any]  # A log, and what was learned from it.
 
 LOGS = [
-    *("mediocre:600", "near-perfect:50", "fixed:100", "mixed:50", "random:200", "perfect:100"),
-    *("mediocre:50", "near-perfect:2000"),
+    "random:200",
+    "mediocre:600",
+    "mixed:50",
+    "fixed:100",
+    "near-perfect:50",
+    "near-perfect:2000",
 ]
 _GAIN = 0.2
 
@@ -114,7 +118,7 @@ def speed(updates: int) -> Iterable[str]:
         with tempfile.TemporaryDirectory() as folder:
             write_log(path := Path(folder, "log.csv"), name, "mediocre", 30, 0)
             same = ["network.hidden=[256,256]", f"agent.batch_size={batch}", "threads=1"]
-            same += ["agent.policy_delay=2"] * TASKS[name].continuous
+            same += ["replay=uniform"] + ["agent.policy_delay=2"] * TASKS[name].continuous
             stamps = _Stamps()
             run: Case = {"data": path, "run_dir": path.with_name("run"), "callbacks": [stamps]}
             per_dqn.train(same, f"steps={11 * updates}", f"log.every={updates}", quiet=True, **run)

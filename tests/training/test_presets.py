@@ -19,9 +19,9 @@ FIRST_SEED = 200  # No preset was tuned on the seeds that it is checked on.
         ("env=FrozenLake-v1", 100_000, 0.70, 9, 10),
         ("env=Taxi-v4 eval.episodes=1000", 100_000, 7, 5, 5),
         ("env=CartPole-v1 agent=rainbow", 50_000, 475, 9, 10),
-        ("env=Pendulum-v1 agent=sac", 20_000, -200, 3, 3),
-        ("env=Pendulum-v1 agent=td3", 20_000, -200, 3, 3),
-        ("env=Pendulum-v1 agent=ddpg", 20_000, -200, 3, 3),
+        ("env=Pendulum-v1 agent=sac", 20_000, -200, 5, 5),
+        ("env=Pendulum-v1 agent=td3", 20_000, -200, 5, 5),
+        ("env=Pendulum-v1 agent=ddpg", 20_000, -200, 5, 5),
     ],
 )
 def test_the_last_policy_stays_solved(job, steps, score, needed, seeds):
