@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 ARGS ?= env=CartPole-v1
-TESTS := test test-processes test-learning test-cuda test-slurm
+TESTS := test test-extras test-processes test-learning test-cuda test-slurm
 
 .PHONY: run $(TESTS)
 

@@ -13,6 +13,8 @@ from per_dqn.analysis.grouping import find_arms
 from per_dqn.errors import RunError, SettingsError
 from per_dqn.run.folder import RunFolder
 
+pytestmark = pytest.mark.extras
+
 HERE = "hydra/launcher=basic", *TINY.split()
 SHOP = """
 import gymnasium as gym, toys

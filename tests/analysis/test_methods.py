@@ -20,6 +20,8 @@ from per_dqn.study.arms import Plan
 from per_dqn.study.comparing import _shared
 from per_dqn.study.methods import read_methods
 
+pytestmark = pytest.mark.extras
+
 HERE = "hydra/launcher=basic", *TINY.split(), "steps=60"
 ODD = "=Mine, a/../β <b> & 5%"
 

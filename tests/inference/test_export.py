@@ -20,6 +20,8 @@ from per_dqn.errors import NonFiniteError
 from per_dqn.inference.export import export
 from per_dqn.inference.graph import Graph
 
+pytestmark = pytest.mark.extras
+
 ODD = {"f": [np.nan, np.inf, -np.inf, 1e300, 0.5, 99], "i": [-3, -1, 2, 3, 300], "u": [2], "b": []}
 
 

@@ -30,6 +30,8 @@ from per_dqn.inference.report.steps import States, Step, Traces
 from per_dqn.judge import Episode
 from per_dqn.training import evaluation
 
+pytestmark = pytest.mark.extras
+
 QUICK = "steps=1 eval.max_steps=null normalize.observations=false"
 AWKWARD = "fi\ufb01\u0301²温1_ #'\"\\\n\r\0\ud800"
 ROW = spaces.Box(-1, 1, (3,))

@@ -21,6 +21,8 @@ from per_dqn.logs import estimate, verdict
 from per_dqn.logs.fitted_q import Predictions, Sample
 from per_dqn.run.folder import RunFolder
 
+pytestmark = pytest.mark.extras
+
 TINY = "steps=40 network.hidden=[8] agent.batch_size=8 backend=torch log.every=10"
 
 

@@ -12,6 +12,8 @@ from helpers import events, train
 
 import per_dqn
 
+pytestmark = pytest.mark.extras
+
 
 @pytest.fixture
 def mlflow(monkeypatch, tmp_path_factory):
