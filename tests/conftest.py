@@ -26,7 +26,9 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_finish():
-    gc.freeze()  # Or every full collection walks through all that has been imported.
+    # By default, a tenth of the suite's time would go on looking for garbage.
+    gc.freeze()
+    gc.set_threshold(10_000, 10, 30)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -43,6 +45,12 @@ def pytest_runtest_call():
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+
+
+@pytest.fixture(autouse=True)
+def _not_waiting_for_the_disk(monkeypatch):
+    """That guards against a power cut, which no test makes."""
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 
 @pytest.fixture(autouse=True)

@@ -27,7 +27,7 @@ from per_dqn.study.launch import Job
 from per_dqn.training.console import Console
 
 TINY = (
-    "steps=300 train.learning_starts=50 train.every=2 eval.every=0 eval.episodes=1 "
+    "steps=300 train.learning_starts=50 train.every=5 eval.every=0 eval.episodes=1 "
     "eval.max_steps=30 log.every=100 agent.batch_size=8 network.hidden=[16] replay.capacity=200 "
     "backend=torch"  # So few updates would not repay compiling. A test that is about it asks.
 )

@@ -42,7 +42,7 @@ def test_every_extension_plugs_in_at_once(mine):
         "+network.width=8 agent._target_=mine.WarmedUp agent.target_rule=mine.Myopic "
         "agent.head=mine.Optimistic replay.fields=[mine.Clock]"
     )
-    assert (run.summary["updates"], run.summary["backend"]) == (125, "torch")
+    assert (run.summary["updates"], run.summary["backend"]) == (50, "torch")
 
 
 def test_laber_is_compiled_and_logs_its_curve(mine):

@@ -1,6 +1,8 @@
 """The files of one run."""
 
 import contextlib
+import copy
+import functools
 import itertools
 import json
 import re
@@ -137,9 +139,7 @@ class RunFolder(Directory):
             hint = f"did you mean {inner.parent}?" if inner else "name a folder with a config.yaml"
             raise SettingsError(f"{self.path} holds no run; {hint}")
         try:
-            text = (self.root / name).read_bytes()
-            check_yaml(text, self.path / name)
-            values = yaml.safe_load(text)
+            values = copy.deepcopy(_parsed((self.root / name).read_bytes(), self.path / name))
         except yaml.YAMLError as error:
             raise DamagedError(f"{self.path / name} is not valid YAML") from error
         if values is None:
@@ -272,6 +272,12 @@ class RunFolder(Directory):
         with writing(path):
             path.parent.mkdir(exist_ok=True)
         write_archive(path, state)
+
+
+@functools.lru_cache(maxsize=16)  # Opening a run reads its config several times.
+def _parsed(text: bytes, path: Path) -> Any:
+    check_yaml(text, path)
+    return yaml.safe_load(text)
 
 
 def safe_name(text: str, length: int = 100) -> str:

@@ -4,6 +4,7 @@ Anything counts under `password`, what is not plain words under `data_key` or in
 elsewhere only what looks random.
 """
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -54,6 +55,7 @@ def names_credential(name: str) -> bool:
     return bool(_CREDENTIAL.search(_snake_case(name)))
 
 
+@functools.lru_cache(maxsize=1024)  # It is asked about each key, whenever settings are shown.
 def names_secret(name: str) -> bool:
     """Whether it may be one, as under `token`, which may also be a currency or a word's number."""
     return names_credential(name) or bool(_MAYBE_CREDENTIAL.search(_snake_case(name)))

@@ -122,6 +122,7 @@ def test_on_a_pretend_device(check):
     assert code == 0, output
 
 
+@pytest.mark.extras
 def test_a_policy_exports_in_a_process_that_has_used_cuda(monkeypatch):
     run = train("steps=1")
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)

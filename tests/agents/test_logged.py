@@ -22,7 +22,7 @@ class Logging(DQN):
 
 @pytest.mark.parametrize("backend", ["torch", "fused"])
 def test_a_curve_is_the_mean_of_what_a_loss_logged_and_resumes_exactly(backend):
-    job = f"backend={backend} replay=uniform train.horizon=300 checkpoint.every=150"
+    job = f"backend={backend} replay=uniform train.horizon=300 checkpoint.every=150 train.every=2"
     whole = train(job, agent=Logging)
     curves = curves_of(whole.run_dir)
     assert whole.summary["backend"] == backend

@@ -193,6 +193,7 @@ def test_evaluation_plays_as_a_user_does(run):
         assert found.numpy() == pytest.approx(values, rel=1e-4)
 
 
+@pytest.mark.extras
 def test_onnx_takes_the_state_and_gives_the_next(run):
     names = export(run.run_dir, "policy.onnx", "last")
     assert names == ["action_mask", "observation", "state", "reward"]

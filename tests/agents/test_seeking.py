@@ -75,4 +75,4 @@ class EveryOtherRow(DQN):
 
 
 def test_the_guide_learns_from_the_rows_that_a_users_step_selects():
-    assert train("steps=60 explore=deep", agent=EveryOtherRow).summary["updates"] == 5
+    assert train("steps=60 explore=deep", agent=EveryOtherRow).summary["updates"] == 2

@@ -39,7 +39,7 @@ def rows(folder, sheet="results"):
 
 def test_a_comparison_gives_verdicts_and_picks_up_where_it_stopped(compare):
     job = "env=toys:Spaces-v0 agent.gamma=0 agent.lr=0,0.02 eval.every=100 seed=10"
-    arguments = *job.split(), "--seeds=5", "--output=out"
+    arguments = *job.split(), "train.every=2", "--seeds=5", "--output=out"
     code, out, _ = compare(*arguments)
     assert code == 0
     assert re.search(r"agent.lr=0 +5 .* baseline +baseline", out)

@@ -183,6 +183,7 @@ def test_a_run_says_how_it_reads_and_keeps_to_that(capsys):
     assert run(10, network={"conv": [[4, 3, 1]]})[1] == (3, 8, 8)
 
 
+@pytest.mark.extras
 def test_a_policy_and_its_export_keep_those_digits(cli):
     onnxruntime = pytest.importorskip("onnxruntime")
     run = train("agent.gamma=0 agent.lr=0.02 steps=600", env=lambda: Sign((1,), 1e9))

@@ -157,7 +157,7 @@ def test_counters_in_tensors_are_compiled_and_survive_a_resume():
     assert resumed.summary["backend"] == "fused"
     first, second = (final_state(run.run_dir)["learner"] for run in (whole, resumed))
     assert first == second
-    assert np.frombuffer(first["tensors"]["made"][2], "f") == 25
+    assert np.frombuffer(first["tensors"]["made"][2], "f") == 10
 
 
 @pytest.mark.parametrize(

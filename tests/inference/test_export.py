@@ -130,7 +130,7 @@ SPACES = {name: space for name, space in OBSERVATIONS.items() if name != "sequen
 @pytest.mark.parametrize(("index", "name"), list(enumerate(SPACES)))
 def test_a_row_is_valid_just_where_act_answers(index, name):
     acted = spaces.Box(1, 4, (2,)) if index % 3 == 0 else None
-    job = f"steps=52 preprocess.frame_stack={1 + index % 2}"
+    job = f"steps=55 preprocess.frame_stack={1 + index % 2}"
     policy = load_policy(train(job, env=lambda: Sampled(SPACES[name], acted)))
     found = agree(policy, in_torch(policy), rough_batch(policy.observation_space))
     assert ("q_values" in found) == (acted is None)

@@ -38,8 +38,10 @@ def test_what_does_not_fit_is_refused_with_both_shapes():
         load_policy(train("env=Pendulum-v1 steps=1")).q_values(np.zeros(3))
 
 
+@pytest.mark.extras
 def test_a_masked_policy_and_its_export_pick_the_best_legal_action(cli):
-    run = train("env=tasks:Doors-v0 action_mask=true agent.gamma=0 agent.lr=0.02 steps=1000")
+    tuning = "agent.gamma=0 agent.lr=0.02 steps=1000 train.every=2"
+    run = train(f"env=tasks:Doors-v0 action_mask=true {tuning}")
     policy, obs = load_policy(run, "last"), np.float32([[1], [2], [3]])
     masks = np.array([[1, 1, 1, 1], [1, 1, 0, 0], [1, 0, 0, 0]])
     assert policy.q_values(obs[0]).tolist() == pytest.approx([1, 2, 3, 4], abs=0.2)

@@ -19,6 +19,7 @@ from per_dqn.errors import EnvError
 from per_dqn.inference.video import Video
 
 
+@pytest.mark.extras
 def test_a_model_has_the_spaces_own_types_and_describes_itself(cli):
     class Narrow(gym.Env):
         observation_space = spaces.Discrete(3, dtype=np.int32)

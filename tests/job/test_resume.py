@@ -145,7 +145,7 @@ def test_extending_stretches_the_schedules_and_can_change_the_backend(cli):
     beta = dict(events("run")["replay/beta"])
     assert [beta[300], beta[400], beta[600]] == pytest.approx([1, 0.8, 1])
     summary = RunFolder("run").read_summary()
-    assert (summary["backend"], summary["updates"]) == ("torch", 275)
+    assert (summary["backend"], summary["updates"]) == ("torch", 110)
 
 
 def test_a_finished_run_says_so(cli):

@@ -100,7 +100,7 @@ def test_every_kind_of_observation(obs):
     assert policy.observation_space == OBSERVATIONS[obs]
     policy.observation_space.seed(0)
     assert policy.act(policy.observation_space.sample()) == 7  # The reward is the action, 5 to 7.
-    assert run.summary["updates"] == 275
+    assert run.summary["updates"] == 110
 
 
 @pytest.mark.parametrize("agent", ["auto", "td3", "ddpg"])

@@ -137,6 +137,7 @@ def test_an_encoder_gets_each_part_in_its_declared_shape(with_picture):
         pytest.param("sac", BOTH, TwoBranches, marks=pytest.mark.learning),
     ],
 )
+@pytest.mark.extras
 def test_it_is_compiled_learns_resumes_exactly_and_exports(agent, space, encoder):
     job = f"agent={agent} backend=fused agent.batch_size=32 agent.lr=0.005 train.every=1"
     job += " replay.capacity=2000 train.horizon=1500 eval.episodes=100"
@@ -167,11 +168,11 @@ def test_it_is_compiled_learns_resumes_exactly_and_exports(agent, space, encoder
 def test_every_head_goes_on_it(job, space, encoder):
     run = trained(f"{job} steps=70", space, encoder)
     assert any(isinstance(each, encoder) for each in per_dqn.load_policy(run).modules())
-    assert run.summary["updates"] == 10
+    assert run.summary["updates"] == 4
 
 
 def test_a_users_network_for_images_trains_under_sac():
-    assert trained("agent=sac steps=60", PICTURE, None, _target_=Cnn).summary["updates"] == 5
+    assert trained("agent=sac steps=60", PICTURE, None, _target_=Cnn).summary["updates"] == 2
 
 
 @pytest.mark.parametrize(

@@ -175,7 +175,7 @@ def test_an_update_that_fails_is_saved_and_named(cli, monkeypatch):
             train("backend=torch", run_dir="run")
     code, _, err = cli("resume=run")
     assert code == 0
-    assert "step 110 was broken off midway" in err
+    assert "step 200 was broken off midway" in err
 
 
 @pytest.mark.processes

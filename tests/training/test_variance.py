@@ -47,7 +47,7 @@ class Counting(nn.Linear):
     ],
 )
 def test_a_run_logs_both_and_is_the_same_without(job, monkeypatch):
-    monkeypatch.setattr(variance, "_UPDATES_BETWEEN", 50)
+    monkeypatch.setattr(variance, "_UPDATES_BETWEEN", 20)
     run = train(job)
     for tag in GAIN, CEILING:
         assert [step for step, _ in events(run.run_dir)[tag]] == [100, 200, 300]
