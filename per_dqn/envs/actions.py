@@ -1,4 +1,4 @@
-"""Between an agent's actions and the environment's own, and from the environment's masks."""
+"""Between an agent's actions and the environment's own."""
 
 import functools
 import itertools
@@ -9,13 +9,14 @@ import numpy as np
 from gymnasium import spaces
 
 from per_dqn.config.settings import AUTO, AgentSettings
+from per_dqn.envs.masks import as_booleans, mask_rows
 from per_dqn.envs.spaces import Labels, one_line, shown
 from per_dqn.errors import SettingsError
 
 MOST_COMBINATIONS = 4096  # Each is an output of the network, and needs trying.
 MOST_CHOICES = 65_536  # Of all branches together.
 WIDEST_FOR_DQN = 7  # Whole numbers in a Box's range. From 8 on, rounding was measured to win.
-LEEWAY = 1.01  # How far past its range a recorded action may lie, as after rounding.
+_LEEWAY = 1.01  # How far past its range a recorded action may lie, as after rounding.
 _UNBOUNDED = 1e12  # Some environments write a huge number where they mean infinity.
 
 # An agent's action is one number, a number for each part, or a point in [-1, 1].
@@ -65,7 +66,7 @@ class DiscreteActions(_Numbered):
 
     def legal(self, mask: Any) -> np.ndarray:
         """One new boolean for each action."""
-        return _booleans(mask, self.size)
+        return as_booleans(mask, self.size)
 
 
 class LabelledActions(DiscreteActions):
@@ -159,8 +160,8 @@ class ProductActions(Parts, _Numbered):
         """From a mask for each part, or from one over the combinations."""
         flat, by_part = self.flat_mask(mask)
         if not by_part:
-            return _booleans(flat, self.size, f", or {sum(self.counts)} for the parts joined")
-        rows = np.split(_booleans(flat, len(flat)), np.cumsum(self.counts)[:-1])
+            return as_booleans(flat, self.size, f", or {sum(self.counts)} for the parts joined")
+        rows = np.split(as_booleans(flat, len(flat)), np.cumsum(self.counts)[:-1])
         return functools.reduce(lambda both, row: np.outer(both, row).ravel(), rows)
 
 
@@ -195,7 +196,7 @@ class BranchedActions(Parts):
     def legal(self, mask: Any) -> np.ndarray:
         flat, by_part = self.flat_mask(mask)
         if by_part:
-            return _booleans(flat, self.size)
+            return as_booleans(flat, self.size)
         if len(flat) == self.combinations:
             raise ValueError(
                 "branches choose each part alone, so an action mask over the combinations needs "
@@ -245,9 +246,20 @@ class ContinuousActions:
     def encode(self, action: Any) -> np.ndarray:
         if not np.isfinite(action).all():
             raise _outside(self.space, action)
-        offset = np.reshape(action, self.space.shape) - self.centre
-        share = np.divide(offset, self.reach, np.zeros(offset.shape), where=self.reach > 0)
-        return share.clip(-1, 1).astype(np.float32).ravel()
+        return self._shares(np.reshape(action, self.size) - self.centre.ravel())
+
+    def encode_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Of actions that were really taken. So unlike `encode`, it refuses one out of range."""
+        if rows.shape[1] == self.size:
+            offsets = rows - self.centre.ravel()
+            if (abs(offsets) <= _LEEWAY * self.reach.ravel()).all():
+                return self._shares(offsets)
+        raise _outside(self.space, rows.squeeze())
+
+    def _shares(self, offsets: np.ndarray) -> np.ndarray:
+        reach = self.reach.ravel()
+        shares = np.divide(offsets, reach, np.zeros(offsets.shape), where=reach > 0)
+        return shares.clip(-1, 1).astype(np.float32)
 
 
 class RoundedActions(Parts):
@@ -333,13 +345,6 @@ def how_many(count: int) -> str:
     return f"{count:,}" if count < 10**9 else f"about 10^{math.log10(count):.0f}"
 
 
-def mask_rows(mask: Any) -> list[Any]:
-    """The arrays in a mask, which may lie in tuples as deep as its `MultiDiscrete` has axes."""
-    sequences = tuple | list | np.ndarray
-    nested = isinstance(mask, tuple | list) and mask and isinstance(mask[0], sequences)
-    return [row for part in mask for row in mask_rows(part)] if nested else [mask]
-
-
 def _is_whole_box(space: spaces.Space) -> bool:
     return isinstance(space, spaces.Box) and space.low.dtype.kind != "f"
 
@@ -354,14 +359,3 @@ def _nearest(number: int, among: np.ndarray) -> int:
 
 def _outside(space: spaces.Space, action: Any) -> ValueError:
     return ValueError(f"the action {shown(action)} is not in {one_line(space)}")
-
-
-def _booleans(mask: Any, size: int, other_sizes: str = "") -> np.ndarray:
-    array = np.asarray(mask)
-    if array.size != size or array.dtype.kind not in "biuf":
-        raise ValueError(f"the action mask needs {size} entries{other_sizes}: got {shown(mask)}")
-    legal = array.astype(bool)
-    # A mask of 0 and -inf, made for adding to logits, would read as its own opposite.
-    if array.dtype.kind != "b" and legal.tolist() != array.tolist():
-        raise ValueError(f"the action mask must hold 1 for legal and else 0: got {shown(mask)}")
-    return legal if legal.ndim == 1 else legal.ravel()

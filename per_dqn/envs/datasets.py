@@ -17,9 +17,8 @@ from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from per_dqn import secrets
-from per_dqn.envs.actions import mask_rows
 from per_dqn.envs.interface import checked_info, checked_reset
-from per_dqn.envs.masks import MASK
+from per_dqn.envs.masks import MASK, mask_rows
 from per_dqn.envs.spaces import (
     Mismatch,
     difference,

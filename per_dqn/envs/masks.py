@@ -1,4 +1,4 @@
-"""The three places where environments say which actions are legal."""
+"""The places and the forms in which environments say which actions are legal."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from per_dqn.envs.interface import checked_info, checked_reset, layers
+from per_dqn.envs.spaces import shown
 
 MASK, _METHOD = "action_mask", "action_masks"
 PLACES = 'info["action_mask"], action_mask in a Dict observation, or an action_masks() method'
@@ -30,6 +31,24 @@ def method_is_above_action_wrappers(env: gym.Env) -> bool:
         if isinstance(layer, gym.ActionWrapper):
             return offered and not in_observations(env.observation_space)
     return False
+
+
+def mask_rows(mask: Any) -> list[Any]:
+    """The arrays in a mask, which may lie in tuples as deep as its `MultiDiscrete` has axes."""
+    sequences = tuple | list | np.ndarray
+    nested = isinstance(mask, tuple | list) and mask and isinstance(mask[0], sequences)
+    return [row for part in mask for row in mask_rows(part)] if nested else [mask]
+
+
+def as_booleans(mask: Any, size: int, other_sizes: str = "") -> np.ndarray:
+    array = np.asarray(mask)
+    if array.size != size or array.dtype.kind not in "biuf":
+        raise ValueError(f"the action mask needs {size} entries{other_sizes}: got {shown(mask)}")
+    legal = array.astype(bool)
+    # A mask of 0 and -inf, made for adding to logits, would read as its own opposite.
+    if array.dtype.kind != "b" and legal.tolist() != array.tolist():
+        raise ValueError(f"the action mask must hold 1 for legal and else 0: got {shown(mask)}")
+    return legal if legal.ndim == 1 else legal.ravel()
 
 
 def of_most_similar(

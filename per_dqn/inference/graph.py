@@ -20,7 +20,6 @@ from per_dqn.envs.actions import (
     LabelledActions,
     ProductActions,
     RoundedActions,
-    mask_rows,
 )
 from per_dqn.envs.spaces import leaves, row_of
 from per_dqn.inference.policy import Policy
@@ -104,7 +103,7 @@ class _ObservedMask:
         # What clearing its first entry forbids tells a mask of the parts from one of combinations.
         probe = _ones(space[masks.MASK])
         probe = row_of(probe, -1) if policy.stacked else probe
-        rows = [np.asarray(row) for row in mask_rows(probe)]
+        rows = [np.asarray(row) for row in masks.mask_rows(probe)]
         rows[0].flat[0] = 0
         try:
             forbidden = np.count_nonzero(~actions.legal(probe))

@@ -9,7 +9,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 from per_dqn.config import Settings
 from per_dqn.envs import interface, masks
-from per_dqn.envs.actions import LEEWAY, Actions, ContinuousActions, actions_for
+from per_dqn.envs.actions import Actions, ContinuousActions, actions_for
 from per_dqn.envs.episodes import LARGEST_REWARD
 from per_dqn.envs.observations import check_finite
 from per_dqn.envs.spaces import Mismatch, Row, in_own_form
@@ -71,18 +71,18 @@ class Reading:
         return bool(number)
 
     def action(self, action: Any, mask: np.ndarray | None) -> Any:
-        if not _holds(self._task.actions, action):
+        if (taken := _encoded(self._task.actions, action)) is None:
             raise EnvError(f"action={action!r} is not in {self._system.action_space}")
-        taken = self._task.actions.encode(action)
         if mask is not None and not mask[taken].all():
             raise EnvError(f"action={action!r} is illegal by the mask that act was given")
         return taken
 
     def is_unlogged(self, action: Any) -> bool:
         """Whether the system has this action, but a policy from a log has no way to express it."""
-        if action is None or not self._task.of_table or _holds(self._task.actions, action):
+        task = self._task
+        if action is None or not task.of_table or _encoded(task.actions, action) is not None:
             return False
-        return _holds(actions_for(self._system.action_space), action)
+        return _encoded(actions_for(self._system.action_space), action) is not None
 
     def numbers(self, info: Mapping[str, Any], over: bool) -> dict[str, float]:
         """Those that the curves, or the user's fields, will read."""
@@ -92,12 +92,11 @@ class Reading:
         return {key: found for key in keys if (found := number_in(info, key)) is not None}
 
 
-def _holds(actions: Actions, action: Any) -> bool:
+def _encoded(actions: Actions, action: Any) -> Any:
+    """None for one that is not among them."""
     try:
-        actions.encode(action)
+        if isinstance(actions, ContinuousActions):
+            return actions.encode_rows(np.reshape(action, (1, -1)))[0]
+        return actions.encode(action)
     except (ValueError, TypeError):
-        return False
-    if not isinstance(actions, ContinuousActions):
-        return True
-    offset = np.reshape(action, actions.space.shape) - actions.centre
-    return bool((abs(offset) <= LEEWAY * actions.reach).all())
+        return None

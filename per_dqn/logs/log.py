@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from per_dqn.envs.actions import LEEWAY, ContinuousActions, RoundedActions
+from per_dqn.envs.actions import ContinuousActions, RoundedActions
 from per_dqn.envs.encoding import Encoding
 from per_dqn.envs.observations import VectorObservations
 from per_dqn.envs.spaces import Labels, Row, leaves, named_leaves, one_line
@@ -154,19 +154,12 @@ class Log:
     def _actions(self, rows: np.ndarray, task: Task) -> np.ndarray:
         actions = task.actions
         needs = f"actions in {one_line(actions.space)}"
-        if isinstance(actions, ContinuousActions):
-            if self.levels is None or self.levels.shape[1] != actions.size:
-                raise self._unfit(needs)
-            offsets, reach = self.levels[rows] - actions.centre.ravel(), actions.reach.ravel()
-            if (abs(offsets) > LEEWAY * reach).any():
-                raise self._unfit(f"{needs}, and this has some outside")
-            return (offsets / np.where(reach > 0, reach, 1)).clip(-1, 1).astype(np.float32)
-        if isinstance(actions, RoundedActions) and self.levels is not None:
+        if isinstance(actions, ContinuousActions | RoundedActions) and self.levels is not None:
             try:
                 return actions.encode_rows(self.levels[rows])
             except ValueError:
                 raise self._unfit(f"{needs}, and this has others") from None
-        if not self.choices:
+        if not self.choices or isinstance(actions, ContinuousActions):
             raise self._unfit(needs)
         try:
             numbers = np.array([actions.encode(value) for value in self.choices.values])

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from per_dqn.envs.actions import Actions, Parts, mask_rows
+from per_dqn.envs.actions import Actions, Parts
+from per_dqn.envs.masks import mask_rows
 from per_dqn.inference.report.names import Feature, Features, Part
 from per_dqn.inference.report.tree import Input, Node, Split, splits_of
 
