@@ -27,7 +27,10 @@ from per_dqn.live import link
 
 Plant = type[SuiteEnv]
 
-SHIFTS = {"Thermostat": ("gain", 0.7), "Inventory": ("demand", 1.3), "Bakery": ("demand", 1.3)}
+SHIFTS = {
+    **dict.fromkeys(["Thermostat", "Drone", "Mixer"], ("gain", 0.7)),
+    **dict.fromkeys(["Inventory", "Bakery"], ("demand", 1.3)),
+}
 _SCORING = range(10**6, 10**6 + 200)  # Seeds of episodes.
 _COUNT = struct.Struct("q")
 

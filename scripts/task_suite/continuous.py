@@ -81,13 +81,14 @@ class Mixer(Continuous):
     """Work a hot and a cold valve to hold a draining tank's level and temperature."""
 
     actions, limit, reward_size = 2, 60, 1.0
+    gain = 25  # Litres a step, through a valve that is half open.
 
     def start(self) -> None:
         self.litres, self.kelvin = self.rng.uniform(300, 700), self.rng.uniform(295, 335)
         self.wanted = self.rng.uniform(305, 325)
 
     def advance(self, action: list[float]) -> tuple[float, bool]:
-        hot, cold = (25 * (opening + 1) for opening in action)
+        hot, cold = (self.gain * (opening + 1) for opening in action)
         litres = self.litres + hot + cold
         self.kelvin = (self.litres * self.kelvin + 350 * hot + 285 * cold) / litres
         self.litres = litres * self.rng.gauss(0.92, 0.005)
@@ -98,7 +99,7 @@ class Mixer(Continuous):
 
     def reference(self) -> list[float]:
         """The flows that would put both right in one step, as far as the valves allow."""
-        inflow = clamp(500 / 0.92 - self.litres, 0, 100)
+        inflow = clamp(500 / 0.92 - self.litres, 0, 4 * self.gain)
         heat = (self.litres + inflow) * self.wanted - self.litres * self.kelvin
-        hot = clamp((heat - 285 * inflow) / 65, 0, min(inflow, 50))
-        return [hot / 25 - 1, min(inflow - hot, 50) / 25 - 1]
+        hot = clamp((heat - 285 * inflow) / 65, 0, min(inflow, 2 * self.gain))
+        return [hot / self.gain - 1, min(inflow - hot, 2 * self.gain) / self.gain - 1]

@@ -57,13 +57,14 @@ class Drone(SuiteEnv):
     """Hover at a set height, in centimetres, with slow rotors. The floor and ceiling end it."""
 
     kind, actions, limit, steps = "control", 3, 200, 60_000
+    gain = 300  # The rotors' pull, in cm/s².
 
     def start(self) -> None:
         self.height, self.wanted = self.rng.uniform(200, 800), self.rng.uniform(300, 700)
         self.climb = self.lift = 0.0
 
     def advance(self, action: int) -> tuple[float, bool]:
-        self.lift += 0.5 * (300 * (action - 1) - self.lift)
+        self.lift += 0.5 * (self.gain * (action - 1) - self.lift)
         self.climb += 0.1 * (self.lift + self.rng.gauss(0, 30))
         self.height += 0.1 * self.climb
         return max(0.0, 1 - abs(self.height - self.wanted) / 500), not 0 < self.height < 1000
