@@ -89,6 +89,19 @@ class Draft:
         """The environment as it was named, if a preset may apply to it."""
         return self._name if self._presets and not self._read("env_factory") else None
 
+    @property
+    def init_from(self) -> str | None:
+        """The run whose weights this one starts from."""
+        found = {"init_from": self._read("init_from")}
+        _take_paths(found, self._here)
+        return found["init_from"]
+
+    def prefer(self, agent: str) -> None:
+        """This option takes the place of `agent=auto`."""
+        if self._files.hydra["runtime"]["choices"]["agent"] == AUTO:
+            self._picks["agent"] = agent
+            self._pick()
+
     def env_settings(self, preset: str | None, *more: str) -> Settings:
         """Those that make the environment, under the preset of this id."""
         hydra, folders = self._files.hydra, self._location.folders

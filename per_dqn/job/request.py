@@ -18,7 +18,7 @@ from per_dqn.config.validation import check_new, merged, nested, unknown_key
 from per_dqn.envs.probe import Probe
 from per_dqn.envs.registry import find_spec
 from per_dqn.errors import SettingsError
-from per_dqn.job.warm_start import adopt
+from per_dqn.job.warm_start import adopt, agent_of
 from per_dqn.logs.opening import open_log
 from per_dqn.logs.plan import Plan
 from per_dqn.run.folder import FREE_ON_RESUME, RunFolder, safe_name
@@ -102,6 +102,8 @@ def composed(
     stored = RunFolder(file.parent).read_config(file.name) if file else None
     with trusted(file and file.parent, location.trust, settings=stored):
         draft = Draft(lines, keywords, location, stored, job)
+        if draft.init_from and not stored:
+            draft.prefer(agent_of(draft.init_from))
         if reading := draft.log:
             probe.plan = plan = Plan(open_log(reading.data or "", reading.columns))
             yield draft.finish(NO_ENV, None, [*plan.log.action_spaces], plan.suggestions)

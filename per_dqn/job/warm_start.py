@@ -17,6 +17,13 @@ if TYPE_CHECKING:  # A sweep's launching process reads this file, and does witho
 _FREE = "ignore_outliers", "clip_rare_rewards", "center_rewards"
 
 
+def agent_of(source: str) -> str:
+    """The option of `agent=` that its weights fit."""
+    with _source(source) as folder:
+        agent = folder.read_settings().agent
+    return agent.name if agent.name in ("rainbow", "ddpg") else agent.kind
+
+
 def adopt(
     settings: Settings, trust: bool, say: Callable[[str], None], begun: Settings | None = None
 ) -> Settings:
@@ -24,7 +31,7 @@ def adopt(
 
     A job that has `begun` keeps the exploration that it began with, wherever its source is by now.
     """
-    with _source(settings) as folder:
+    with _source(settings.init_from) as folder:
         source = folder.read_settings()
         own_network = source.network == settings.network  # Then the user has named it already.
         with trusted(folder.root, trust or own_network, ["network"]):
@@ -75,13 +82,13 @@ def _exploration_left(source: Settings, folder: RunFolder, settings: Settings) -
 
 
 def task_of(settings: Settings) -> dict[str, Any] | None:
-    with _source(settings) as folder:
+    with _source(settings.init_from) as folder:
         return next(folder.recorded("task"), None)
 
 
 def take_over(trainer: "Trainer", warn: Warn) -> None:
     """Every network, from the newest sound checkpoint. The optimisers and buffer start afresh."""
-    with _source(trainer.settings) as folder, folder.read_checkpoint(warn) as stored:
+    with _source(trainer.settings.init_from) as folder, folder.read_checkpoint(warn) as stored:
         trainer.learner.load_networks(stored["trainer"]["learner"])
         trainer.adapter.inherit(stored["trainer"]["adapter"])
         source = validate(stored["settings"])
@@ -96,9 +103,9 @@ def _with(section: Any, source: Any, *keys: str) -> Any:
 
 
 @contextlib.contextmanager
-def _source(settings: Settings) -> Iterator[RunFolder]:
-    assert settings.init_from is not None
+def _source(path: str | None) -> Iterator[RunFolder]:
+    assert path is not None
     try:
-        yield RunFolder(settings.init_from)
+        yield RunFolder(path)
     except SettingsError as error:
-        raise SettingsError(f"init_from={settings.init_from}: {error}") from None
+        raise SettingsError(f"init_from={path}: {error}") from None

@@ -164,10 +164,9 @@ def _arguments(orders: Orders) -> tuple[list[str], dict[str, Any], set[str]]:
 
 
 def _like(source: str, typed: dict[str, Any]) -> list[str]:
-    """Overrides that make that run's weights and transitions fit, and serve, this one."""
+    """Overrides that make that run's values and transitions serve this one."""
     then = RunFolder(source).read_settings().agent
-    name = then.name if then.name in ("rainbow", "ddpg") else then.kind
-    found = {"agent": name} | {f"agent.{key}": getattr(then, key, AUTO) for key in _OF_A_TARGET}
+    found = {f"agent.{key}": getattr(then, key, AUTO) for key in _OF_A_TARGET}
     if not any(key.removeprefix("replay.") in _OF_A_SCHEME for key in typed):
         found["replay"] = "recency"  # Or old transitions would outvote a plant that has changed.
     return [f"{key}={value}" for key, value in found.items() if key not in typed and value != AUTO]

@@ -42,8 +42,8 @@ _BY_KIND: dict[str, dict[str, Any]] = {
 class Plan:
     """The same episodes are held out whatever the seed, and as the log grows at its end.
 
-    So no run judges by what the run that it starts from has learned, if that held any out.
-    Episodes that are long, or few, count as `stretch` steps each.
+    Episodes that are long, or few, count as `stretch` steps each. Only where that changes, or where
+    a log becomes long enough for a verdict, are other steps held out.
     """
 
     def __init__(self, log: Log) -> None:

@@ -153,3 +153,16 @@ def test_a_sweeps_job_is_recognised_though_its_source_has_gone_on(cli):
     assert cli(*sweep.split())[0] == 0
     jobs = [path.parent for path in Path("sweep").glob("*/config.yaml")]
     assert [agent_of(job)["epsilon_start"] for job in jobs] == [0.525] * 2
+
+
+@pytest.mark.parametrize(
+    ("job", "agent"),
+    [
+        ("agent.atoms=5", "rainbow"),
+        ("env=Pendulum-v1", "ddpg"),
+        ("env=Pendulum-v1", "td3"),
+    ],
+)
+def test_the_agent_is_the_sources_unless_it_is_given(job, agent):
+    source = train(f"{job} agent={agent} steps=1")
+    assert train(f"{job} steps=1", init_from=source).summary["agent"] == agent

@@ -175,13 +175,26 @@ def test_an_environment_goes_on_from_a_log(env, agent):
     run = train(data=played(env, 4))
     assert (run.summary["agent"], run.summary["replay"]) == (agent, "smoothed")
     assert RunFolder(run).read_settings().by_key()["replay.halvings"] == 0
-    tuned = train_online(f"env={env} agent={agent} steps=30 agent.lr=0", init_from=run)
+    tuned = train_online(f"env={env} steps=30 agent.lr=0", init_from=run)
     rows = np.random.default_rng(0).normal(size=(20, 3 + (agent == "dqn")))
     before, after = (per_dqn.load_policy(each).act(rows) for each in (run, tuned))
     np.testing.assert_array_equal(before, after)
     assert per_dqn.train(resume=tuned, steps=40, quiet=True).summary["steps"] == 40
     assert train(data="played.csv", init_from=run).summary["updates"] == 40
     assert per_dqn.evaluate(run, env=env, episodes=1)
+
+
+def test_no_verdict_rests_on_what_init_from_has_learned():
+    def endless(steps):
+        rows = [[0, n % 7, n % 2, n % 3, False] for n in range(steps + 1)]
+        return write("log.csv", "episode x action reward terminated", rows)
+
+    for log, before, after in (shop, 39, 80), (endless, 2000, 2400):
+        source = train(data=log(before))
+        with pytest.raises(SettingsError, match="without holding out the episodes"):
+            train(data=log(after), init_from=source)
+    source = train(data=shop(40))
+    assert train(data=shop(80), init_from=source).summary["estimate"]["held_out_episodes"] >= 20
 
 
 def test_with_an_environment_the_log_is_the_first_experience():
@@ -236,7 +249,7 @@ def test_many_whole_numbers_are_answered_with_whole_numbers():
         found = per_dqn.evaluate(run, episodes=1, **given)
         assert (found.policy.mean, found.baselines["rule"].mean) == (action, 950)
     with pytest.raises(SettingsError, match="add agent=td3"):
-        train_online("steps=1", env=Pays, init_from=run)
+        train_online("steps=1 agent=sac", env=Pays, init_from=run)
 
 
 def test_a_minari_dataset_of_whole_numbers_serves_either_agent():
