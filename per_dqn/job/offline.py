@@ -17,6 +17,7 @@ from per_dqn.fused import NotFusable, fuse
 from per_dqn.jit import shared_compilation
 from per_dqn.job import footprint, parts
 from per_dqn.job.build import Built, build
+from per_dqn.job.leakage import check_unseen
 from per_dqn.job.survey import Description, Environments
 from per_dqn.logs.estimate import estimate
 from per_dqn.logs.fitted_q import FittedQ
@@ -26,7 +27,6 @@ from per_dqn.logs.plan import Plan
 from per_dqn.logs.source import LogSource, fill
 from per_dqn.process_state import generators
 from per_dqn.process_state.modes import own_torch
-from per_dqn.run.folder import RunFolder
 from per_dqn.training.console import Console
 from per_dqn.training.loop import Trainer
 
@@ -59,13 +59,13 @@ def build_on_log(
     assert settings.data
     _check(settings, _WITH_A_LOG_ALONE, "a run on a log alone")
     plan = plan or Plan(open_log(settings.data, settings.columns))
-    if is_new and settings.init_from and plan.held_out.size:
-        _check_unseen(plan, RunFolder(settings.init_from))
     log, kind = plan.log, settings.agent.actions
     task = Task.rebuild(stored_task) if stored_task else log.task(kind)
     if task.masked or task.actions.form == "branched":
         raise SettingsError(f"{log.title}: a log alone can't train with masks or with branches")
     footprint.check(settings, task)
+    if is_new and settings.init_from and plan.held_out.size:
+        check_unseen(plan, task, settings.init_from)
     envs = Environments(settings, task, None, [], is_new)
     with (
         shared_compilation(console.say),
@@ -98,17 +98,6 @@ def _check(settings: Settings, needed: dict[str, Any], run: str) -> None:
     for key, value in needed.items():
         if given.get(key, value) != value:
             raise SettingsError(f"{key}={given[key]} can't apply to {run} (data={settings.data})")
-
-
-def _check_unseen(plan: Plan, source: RunFolder) -> None:
-    """A policy would be flattered by the episodes that its first weights have learned from."""
-    then = (source.read_summary() or {}).get("estimate") or {}
-    held_out_alike = then.get("held_out_episodes") and then.get("stretch") == plan.stretch
-    if source.read_settings().data and not held_out_alike:
-        raise SettingsError(
-            f"init_from={source.path} has learned from a log without holding out the episodes "
-            "that this run's verdict would rest on; leave init_from out"
-        )
 
 
 def _fill(trainer: Trainer, log: Log, spans: Spans) -> None:

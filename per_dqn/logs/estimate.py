@@ -41,7 +41,6 @@ def estimate(
         "discounted": False,
         "horizon": horizon,
         "held_out_episodes": held_out.size,
-        "stretch": plan.stretch,
         "caveat": verdict.CAVEAT,
     }
     if not held_out.size:

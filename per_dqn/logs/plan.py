@@ -40,10 +40,9 @@ _BY_KIND: dict[str, dict[str, Any]] = {
 
 
 class Plan:
-    """The same episodes are held out whatever the seed, and as the log grows at its end.
+    """Episodes are held out by their place in the log: the same for any seed, and as more follow.
 
-    Episodes that are long, or few, count as `stretch` steps each. Only where that changes, or where
-    a log becomes long enough for a verdict, are other steps held out.
+    Episodes that are long, or few, count as `stretch` steps each.
     """
 
     def __init__(self, log: Log) -> None:

@@ -185,16 +185,19 @@ def test_an_environment_goes_on_from_a_log(env, agent):
 
 
 def test_no_verdict_rests_on_what_init_from_has_learned():
-    def endless(steps):
-        rows = [[0, n % 7, n % 2, n % 3, False] for n in range(steps + 1)]
-        return write("log.csv", "episode x action reward terminated", rows)
+    table = pd.read_csv(played("CartPole-v1", 50))
 
-    for log, before, after in (shop, 39, 80), (endless, 2000, 2400):
-        source = train(data=log(before))
-        with pytest.raises(SettingsError, match="without holding out the episodes"):
-            train(data=log(after), init_from=source)
-    source = train(data=shop(40))
-    assert train(data=shop(80), init_from=source).summary["estimate"]["held_out_episodes"] >= 20
+    def on(first, end, **settings):
+        table[table.episode.between(first, end - 1)].to_csv("part.csv", index=False)
+        return train(data="part.csv", **settings)
+
+    short, judged = on(0, 39), on(0, 40)
+    by_way_of_a_simulator = train_online("steps=1", init_from=short)
+    for first, source in (0, short), (0, by_way_of_a_simulator), (1, judged):
+        with pytest.raises(SettingsError, match=r"has learned from \d+% of the steps"):
+            on(first, 50, init_from=source)
+    assert on(0, 50, init_from=judged).summary["estimate"]["difference"] is not None
+    assert train(data=shop(80), init_from=train(data=shop(40)))  # Its few states recur.
 
 
 def test_with_an_environment_the_log_is_the_first_experience():
