@@ -63,6 +63,7 @@ class Draft:
         self._literals = Literals()
         self._keywords = self._literals.stand_ins(keywords)
         self._name, self._picks = typed.get("env"), {}
+        self._inherited_actions: str | None = None
         if stored:
             _check_no_group_is_chosen(stored, [x for x in lines if x not in self._changes])
             self._picks = {"env": _NO_PRESET, "agent": stored.agent.kind}
@@ -96,8 +97,9 @@ class Draft:
         _take_paths(found, self._here)
         return found["init_from"]
 
-    def prefer(self, agent: str) -> None:
-        """This option takes the place of `agent=auto`."""
+    def inherit(self, agent: str, actions: str) -> None:
+        """That run's agent takes the place of `agent=auto`. It serves this kind of actions."""
+        self._inherited_actions = actions
         if self._files.hydra["runtime"]["choices"]["agent"] == AUTO:
             self._picks["agent"] = agent
             self._pick()
@@ -117,6 +119,11 @@ class Draft:
     ) -> Composition:
         """`actions` are the kinds of agent that can serve the environment, with the best first."""
         self._name = name
+        if self._inherited_actions not in (None, *actions):
+            raise SettingsError(
+                f"init_from={self.init_from} has learned {self._inherited_actions} actions, and "
+                f"this task's are {actions[0]}"
+            )
         if not self._stored:
             self._pick_for(family, actions)
         self._pick(self._beneath_presets())

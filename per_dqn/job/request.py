@@ -103,7 +103,7 @@ def composed(
     with trusted(file and file.parent, location.trust, settings=stored):
         draft = Draft(lines, keywords, location, stored, job)
         if draft.init_from and not stored:
-            draft.prefer(agent_of(draft.init_from))
+            draft.inherit(*agent_of(draft.init_from))
         if reading := draft.log:
             probe.plan = plan = Plan(open_log(reading.data or "", reading.columns))
             yield draft.finish(NO_ENV, None, [*plan.log.action_spaces], plan.suggestions)
@@ -133,10 +133,14 @@ def resumed(run_dir: str | Path, typed: dict[str, Any], keywords: dict[str, Any]
     before = folder.read_settings()
     choices = {"agent": before.agent.name, "replay": before.replay.name, "network": "default"}
     for key in typed.keys() & choices.keys():
-        if (wanted := typed.pop(key)) != choices[key]:
+        if (wanted := typed.pop(key)) not in (choices[key], AUTO):
             raise _unchangeable(key, choices[key], wanted)
     typed = {key: encode(key, value, references=True) for key, value in typed.items()}
     changes = merged(nested(typed), _under_stored_names(keywords, before))
+    if changes.get("action_mask") == AUTO:  # The run decided this as it began.
+        del changes["action_mask"]
+    if before.init_from and Path(str(changes.get("init_from"))).name == Path(before.init_from).name:
+        del changes["init_from"]  # It is not read again, and may have moved along with the run.
     for key in "demos", "data":
         if isinstance(path := changes.get(key), str) and path != getattr(before, key):
             changes[key] = str(Path(path).expanduser().absolute())

@@ -17,11 +17,11 @@ if TYPE_CHECKING:  # A sweep's launching process reads this file, and does witho
 _FREE = "ignore_outliers", "clip_rare_rewards", "center_rewards"
 
 
-def agent_of(source: str) -> str:
-    """The option of `agent=` that its weights fit."""
+def agent_of(source: str) -> tuple[str, str]:
+    """The option of `agent=` that its weights fit, and their kind of actions."""
     with _source(source) as folder:
         agent = folder.read_settings().agent
-    return agent.name if agent.name in ("rainbow", "ddpg") else agent.kind
+    return agent.name if agent.name in ("rainbow", "ddpg") else agent.kind, agent.actions
 
 
 def adopt(

@@ -35,6 +35,7 @@ from per_dqn.training.console import Console
 
 # Once the learner is this many steps behind, `observe` pauses, for longer the further behind it is.
 _USUAL_LAG, _PAUSE_PER_STEP, _LONGEST_PAUSE = 200, 5e-6, 0.1
+_LONGEST_WRITE = 1.0  # Seconds.
 
 
 @dataclasses.dataclass(slots=True)
@@ -84,6 +85,7 @@ class Live:
         self._console, self._max_streams, self._process = Console(quiet), max_streams, os.getpid()
         # `act` takes only the second, and so never waits for the disk.
         self._writing, self._acting = threading.Lock(), threading.Lock()
+        self._closing = threading.RLock()
         self._episodes: OrderedDict[Hashable, _Episode] = OrderedDict()  # The longest silent first.
         self._free_slots: list[int] = []
         self._has_dropped = self._is_closed = False
@@ -177,14 +179,17 @@ class Live:
 
     def close(self) -> Result:
         """Learn from the steps that are left, and save. Open episodes count as truncated."""
-        with self._lock(self._writing), self._acting:
+        with self._lock(self._closing):
             was_closed, self._is_closed = self._is_closed, True
-        if not was_closed:
-            try:
-                self._link.finish()
-            finally:
-                self.run_dir = self._folder.root.resolve().parent  # It may have been moved.
-                self._release()
+            if not was_closed:
+                # A step on its way gets in first, unless this is a signal handler within it.
+                if self._writing.acquire(timeout=_LONGEST_WRITE):
+                    self._writing.release()
+                try:
+                    self._link.finish()
+                finally:
+                    self.run_dir = self._folder.root.resolve().parent  # It may have been moved.
+                    self._release()
         return load_run(self.run_dir)
 
     def _open(self, system: LiveSystem) -> int:
@@ -304,7 +309,7 @@ class Live:
             for actor in self._actors:
                 actor.explorer(episode.slot).episode_ended(0)
 
-    def _lock(self, lock: threading.Lock) -> threading.Lock:
+    def _lock(self, lock: Any) -> Any:
         """In a fork it may be held for ever."""
         if os.getpid() != self._process:
             raise RunError("this Live belongs to the process that opened it, and not to its forks")

@@ -5,18 +5,18 @@ import numpy as np
 from per_dqn.analysis.stored_replay import StoredReplay
 from per_dqn.errors import RunError
 from per_dqn.job import parts
+from per_dqn.live.safeguard import Safeguard
 from per_dqn.replay.batch import FIELDS
 from per_dqn.replay.fields import Provenance
 from per_dqn.run.folder import RunFolder
 from per_dqn.training.console import Console
 from per_dqn.training.loop import Trainer
-from per_dqn.training.selection import Policy
 
 _ROWS_AT_A_TIME = 1000
 
 
-def take(trainer: Trainer, trust: bool, console: Console) -> Policy:
-    """Fills the buffer, and returns the starting policy: the one that `load_policy` gives."""
+def take(trainer: Trainer, safeguard: Safeguard, trust: bool, console: Console) -> None:
+    """Fills the buffer, and hands over the starting policy: the one that `load_policy` gives."""
     source = trainer.settings.init_from
     assert source
     try:
@@ -27,7 +27,14 @@ def take(trainer: Trainer, trust: bool, console: Console) -> Policy:
     trainer.adapter.keep_feature_scaling(trainer.replay.added)
     folder = RunFolder(source)
     policy = folder.read_policy("best" if folder.policy_file("best").exists() else "last")
-    return {"step": 0, "weights": policy["weights"], "scaling": policy["scaling"]}
+    safeguard.starting_policy = {"step": 0, **{key: policy[key] for key in ("weights", "scaling")}}
+    last = folder.read_policy("last")["weights"]
+    if not all(np.array_equal(weights, last[name]) for name, weights in policy["weights"].items()):
+        safeguard.rest(
+            0,
+            "the starting policy acts alone at first, since learning goes on from the last weights "
+            "of init_from, which that run did not rank best",
+        )
 
 
 def _fill(trainer: Trainer, stored: StoredReplay) -> None:

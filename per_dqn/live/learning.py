@@ -99,6 +99,13 @@ def serve(from_caller: IO[bytes], to_caller: IO[bytes]) -> None:
         finally:
             os._exit(0)
 
+    def watch(caller: int) -> None:
+        """A fork of the caller keeps the pipe open after the caller's death."""
+        while os.getppid() == caller:
+            time.sleep(_SYNC_EVERY)
+        os._exit(0)
+
+    threading.Thread(target=watch, args=[os.getppid()], daemon=True).start()
     threading.Thread(target=work, daemon=True).start()
     while from_caller.read(1):
         closing.set()

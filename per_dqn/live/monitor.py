@@ -40,9 +40,7 @@ class LiveMonitor(Monitor):
         self._saved_file = self._source.position[0]
         if not self._checkpointer.folder.checkpoints():
             if safeguard := self._source.safeguard:
-                safeguard.starting_policy = inheritance.take(
-                    self._trainer, self._trust, self._console
-                )
+                inheritance.take(self._trainer, safeguard, self._trust, self._console)
             self._save()  # From here on, the folder needs no other.
         super().run()
 

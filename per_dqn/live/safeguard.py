@@ -34,9 +34,8 @@ class Safeguard:
         self._rest_left = 0  # Trials.
         self._next_look = 0
         self._scores: list[deque[float]] = [deque(maxlen=_WINDOWS[-1]) for _ in range(2)]
-        self._open: dict[
-            int, list[Any]
-        ] = {}  # By slot: who plays, or None if both have; the score.
+        # By slot: who plays, or None if both have, and the score.
+        self._open: dict[int, list[Any]] = {}
 
     @property
     def has_gone_back(self) -> bool:
@@ -44,11 +43,26 @@ class Safeguard:
 
     def note(self, step: int, made: Step) -> None:
         if made.length % TRIAL_STEPS == 1:
+            if made.slot in self._open:  # Its episode was forgotten, or its stream dropped.
+                self._end_trial(step, *self._open[made.slot])
             self._open[made.slot] = [made.by_starting_policy, 0.0]
         trial = self._open.setdefault(made.slot, [None, 0.0])
         trial[:] = trial[0] if trial[0] == made.by_starting_policy else None, trial[1] + made.reward
         if made.over or made.length % TRIAL_STEPS == 0:
             self._end_trial(step, *self._open.pop(made.slot))
+
+    def drop_open_trials(self) -> None:
+        """What a stop of the program has cut short says nothing about either policy."""
+        self._open.clear()
+
+    def rest(self, step: int, news: str) -> None:
+        """The starting policy acts alone for a while."""
+        self.turns, self._rest = _RESTING, min(2 * self._rest or 1, _LONGEST_REST)
+        self._rest_left = self._rest * _REST_TRIALS
+        self._next_look = step + self._rest * _REST_STEPS
+        for scores in self._scores:
+            scores.clear()
+        self._tell(step, news, True)
 
     def state_dict(self) -> dict[str, Any]:
         return {name.lstrip("_"): value for name, value in vars(self).items() if name != "_tell"}
@@ -76,9 +90,8 @@ class Safeguard:
         for count in filter(min(len(learning), len(starting)).__ge__, _WINDOWS):
             leads = learning[-count:] - starting[-count:]
             could_change = leads.mean() < 0 or self.turns == _ON_TRIAL
-            if (
-                could_change and abs(leads.mean()) * count**0.5 > 2 * leads.std()
-            ):  # Judging is slow.
+            stands_out = abs(leads.mean()) * count**0.5 > 2 * leads.std()
+            if could_change and stands_out:  # Judging is slow.
                 sides = [[*map(Episode, side[-count:].tolist())] for side in (learning, starting)]
                 seen = Seen().including(each.score for side in sides for each in side)
                 level = 1 - min(count * _RISK_PER_TRIAL, _MOST_RISK)
@@ -95,13 +108,6 @@ class Safeguard:
             self._tell(
                 step, f"the learning policy is better, and acts 9 times in 10: {found}", False
             )
-            return
-        self.turns, self._rest = _RESTING, min(2 * self._rest or 1, _LONGEST_REST)
-        self._rest_left, self._next_look = (
-            self._rest * _REST_TRIALS,
-            step + self._rest * _REST_STEPS,
-        )
-        for scores in self._scores:
-            scores.clear()
-        news = f"going back to the starting policy, as the learning one is worse: {found}"
-        self._tell(step, news, True)
+        else:
+            news = "going back to the starting policy, as the learning one is worse"
+            self.rest(step, f"{news}: {found}")

@@ -97,6 +97,8 @@ class JournalSource:
     def truncate_all(self) -> None:
         for slot in list(self._open):
             self._truncate(slot)
+        if self.safeguard:
+            self.safeguard.drop_open_trials()
 
     def audit_acting(self, step: int) -> None:
         """The caller's process runs the same compiled code, and can't stop for its audits."""

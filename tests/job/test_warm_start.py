@@ -10,6 +10,7 @@ from helpers import TINY, events, final_state, shorten_the_trial, stored_column,
 
 import per_dqn
 from per_dqn.adapt.endings import Endings
+from per_dqn.errors import SettingsError
 from per_dqn.run.folder import RunFolder
 
 TANK = "env=plants:Tank-v0"
@@ -166,3 +167,8 @@ def test_a_sweeps_job_is_recognised_though_its_source_has_gone_on(cli):
 def test_the_agent_is_the_sources_unless_it_is_given(job, agent):
     source = train(f"{job} agent={agent} steps=1")
     assert train(f"{job} steps=1", init_from=source).summary["agent"] == agent
+
+
+def test_a_source_with_the_other_kind_of_actions_is_named_as_the_cause():
+    with pytest.raises(SettingsError, match="learned discrete actions, and this task's are contin"):
+        train("env=Pendulum-v1", init_from=train("steps=1"))

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import finish, flip_a_byte, fork, plain, posix_only, stored_column, train, wait_until
+from helpers import flip_a_byte, fork, plain, posix_only, stored_column, train, wait_until
 
 import per_dqn
 from per_dqn.errors import EnvError, NonFiniteError, RunError, SettingsError
@@ -351,14 +351,18 @@ def test_after_a_kill_every_observed_step_is_there():
             for step in range(25):
                 agent.act([0, step])
                 agent.observe([0, step + 1], 1.0, step % 10 == 9, False)
+            if not os.fork():  # A worker, which outlives the kill.
+                until(Path("reopened").exists)
+                os._exit(0)
             Path("done").touch()
             time.sleep(999)
 
     process = fork(plant)
     wait_until(Path("done").exists, process)
     process.kill()
-    assert finish(process)[0] == -signal.SIGKILL
+    until(lambda: process.poll() == -signal.SIGKILL)
     run = live().close()
+    Path("reopened").touch()
     assert sorted(stored_column(run, "obs")[:, 1]) == list(range(25))
     assert (stored_column(run, "discount")[20:] > 0).all()
 
@@ -383,9 +387,38 @@ def test_from_a_good_policy_it_is_careful_and_goes_back_when_learning_does_harm(
         for run in (["plant"], ["plant", "last"], [start])
     )
     assert best == theirs != last
+    with live(job, run_dir="next", init_from="plant") as agent:  # The verdict is inherited.
+        assert play_bandit(agent, 100).all()
+    assert plain(per_dqn.load_policy("next").state_dict()) == theirs
     start.run_dir.rename("gone")
     with live(job, init_from=start) as agent:
         assert play_bandit(agent, 100).all()
+
+
+def test_the_same_call_opens_it_again_after_all_has_moved():
+    train("steps=10", env=Bandit, run_dir="old/start")
+    for folder in "old", "new":
+        places = {"run_dir": f"{folder}/plant", "init_from": f"{folder}/start"}
+        with live("agent=auto action_mask=auto", **places) as agent:
+            count(agent, 5)
+        Path(folder).rename("new")
+    assert agent.steps == 10
+
+
+def test_a_signal_handler_may_close_it_in_the_middle_of_a_call():
+    agent = live()
+    count(agent, 5)
+    agent._journal.append = lambda step: (agent.close(), sys.exit())
+    with pytest.raises(SystemExit):
+        count(agent, 1)
+    assert per_dqn.load_run("plant").summary["steps"] == 5
+
+
+def test_each_thread_that_closes_it_gets_the_finished_run():
+    agent = live()
+    count(agent, 50)
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(lambda _: agent.close().summary["steps"], range(2))) == [50, 50]
 
 
 def test_the_scaling_of_init_from_stays_however_far_the_data_move():

@@ -9,7 +9,7 @@ from per_dqn.live.journal import Step
 from per_dqn.live.safeguard import Safeguard
 
 
-def play(lead, trials, noise=1.0, length=100, endless=False):
+def play(lead, trials, noise=1.0, length=100, endless=False, forgotten=False):
     """What it said, and who played each trial. `lead` takes the trial's number."""
     said, players, rng = [], [], np.random.default_rng(0)
     safeguard, steps = Safeguard(lambda _, news, warns: said.append(news)), itertools.count(1)
@@ -17,7 +17,7 @@ def play(lead, trials, noise=1.0, length=100, endless=False):
         starting = trial % (safeguard.turns + 1) == 0
         reward = (noise * rng.normal() + lead(trial) * (not starting)) / length
         for place in range(1, length + 1):
-            step, over = next(steps), place == length and not endless
+            step, over = next(steps), place == length and not (endless or forgotten)
             made = Step(
                 0, step if endless else place, reward, over, over, False, starting, *[0] * 6
             )
@@ -47,6 +47,10 @@ def test_a_better_policy_takes_over_until_it_collapses():
 def test_a_system_without_episodes_is_judged_in_stretches():
     said, _ = play(lambda _: -20, 8, length=1000, endless=True)
     assert "over the last 4 trials" in said[0]
+
+
+def test_episodes_that_are_forgotten_are_judged_like_the_others():
+    assert play(lambda _: -20, 9, forgotten=True)[0] == play(lambda _: -20, 8)[0] != []
 
 
 def test_an_equal_policy_on_a_plant_without_noise_stays_on_trial():
