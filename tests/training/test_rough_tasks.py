@@ -188,6 +188,17 @@ def test_values_stay_within_what_the_rewards_allow(actions):
 
 
 @learning
+@pytest.mark.parametrize("seed", range(500, 505))
+def test_without_layer_norm_it_is_the_bound_that_keeps_them_there(seed):
+    def highest(bound):
+        settings = {"network.layer_norm": False, "agent.bound_values": bound}
+        return trained(partial(Wander, 200), 20_000, seed, **settings).curves["train/q_value"].max()
+
+    assert highest("auto") < 1e3
+    assert highest(False) > 1e6
+
+
+@learning
 @pytest.mark.parametrize("seed", range(SEED, SEED + 4))
 def test_extending_a_short_run_recovers(seed):
     run = trained("CartPole-v1", 15_000, seed)
