@@ -28,8 +28,8 @@ def take(trainer: Trainer, safeguard: Safeguard, trust: bool, console: Console) 
     folder = RunFolder(source)
     policy = folder.read_policy("best" if folder.policy_file("best").exists() else "last")
     safeguard.starting_policy = {"step": 0, **{key: policy[key] for key in ("weights", "scaling")}}
-    last = folder.read_policy("last")["weights"]
-    if not all(np.array_equal(weights, last[name]) for name, weights in policy["weights"].items()):
+    # Step 0 is that of a starting policy, to which a live run has gone back.
+    if not policy["step"] or policy["step"] < folder.read_policy("last")["step"]:
         safeguard.rest(
             0,
             "the starting policy acts alone at first, since learning goes on from the last weights "

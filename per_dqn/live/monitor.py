@@ -10,6 +10,7 @@ from per_dqn.live import inheritance, journal
 from per_dqn.live.source import JournalSource
 from per_dqn.run.directory import Directory
 from per_dqn.training.monitor import Monitor
+from per_dqn.training.selection import Policy
 
 _STEPS_BETWEEN_POLICIES = 50
 _SECONDS_BETWEEN_POLICIES, _SECONDS_BETWEEN_CURVES = 0.02, 1.0  # While steps are awaited.
@@ -96,12 +97,20 @@ class LiveMonitor(Monitor):
             "random_steps": getattr(learner, "random_steps", 0),
             "turns": safeguard and safeguard.turns,
         }
-        self._send("policy", self._selection.present() | news)
+        self._send("policy", self._learning_policy() | news)
         self._sent, self._sent_at = step, time.monotonic()
+
+    def _learning_policy(self) -> Policy:
+        present, safeguard = self._selection.present(), self._source.safeguard
+        if not safeguard:
+            return present
+        parameters = dict(self._trainer.learner.policy.named_parameters(remove_duplicate=False))
+        return safeguard.follow(present, parameters, self._settings.steps)
 
     def _evaluate(self, step: int) -> None:
         if (safeguard := self._source.safeguard) and safeguard.starting_policy:
-            self._selection.instead = safeguard.starting_policy if safeguard.has_gone_back else None
+            starting, learning = safeguard.starting_policy, self._learning_policy()
+            self._selection.instead = starting if safeguard.has_gone_back else learning
         super()._evaluate(step)
 
     def _save(self, broken_off: bool = False) -> None:

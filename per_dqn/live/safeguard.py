@@ -3,8 +3,9 @@
 Both play trials on the real system, in random order, so that a change in the system hits both.
 """
 
+import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ _RISK_PER_TRIAL, _MOST_RISK = 0.00025, 0.01
 _STEPS_BETWEEN_LOOKS = 50
 # A rest lasts until both have passed. Each further one is twice as long, up to a limit.
 _REST_TRIALS, _REST_STEPS, _LONGEST_REST = 20, 1000, 16
+_AVERAGED_STEPS, _AVERAGED_SHARE = 1000, 0.05  # The smaller counts. The share is of `steps`.
 
 
 class Safeguard:
@@ -29,6 +31,7 @@ class Safeguard:
         """`tell` takes the step, the news, and whether that is a warning."""
         self._tell = tell
         self.starting_policy: Policy | None = None
+        self.learning_policy: Policy | None = None
         self.turns = _ON_TRIAL
         self._rest = 0  # The latest one's factor, until the learning policy is found better.
         self._rest_left = 0  # Trials.
@@ -40,6 +43,17 @@ class Safeguard:
     @property
     def has_gone_back(self) -> bool:
         return self._rest > 0
+
+    def follow(self, present: Policy, parameters: Iterable[str], steps: int) -> Policy:
+        """The learning policy is a moving average, since a single update can make a policy fail."""
+        if before := self.learning_policy:
+            memory = min(_AVERAGED_STEPS, _AVERAGED_SHARE * steps)
+            share = -math.expm1((before["step"] - present["step"]) / memory)
+            old, new = before["weights"], present["weights"]
+            moved = {key: np.array(old[key] + share * (new[key] - old[key])) for key in parameters}
+            present = present | {"weights": new | moved}
+        self.learning_policy = present
+        return present
 
     def note(self, step: int, made: Step) -> None:
         if made.length % TRIAL_STEPS == 1:

@@ -395,6 +395,25 @@ def test_from_a_good_policy_it_is_careful_and_goes_back_when_learning_does_harm(
         assert play_bandit(agent, 100).all()
 
 
+def test_the_average_that_has_acted_is_the_policy_that_ships_and_resumes():
+    job, start = "agent.lr=0.03 steps=99999", train("steps=10", env=Bandit)
+    with live(job, init_from=start) as agent:
+        count(agent, 60, length=60)
+        until(lambda: agent._link.policy["step"] == 60)
+    with live(job, init_from=start) as again:
+        pass
+    first, acted, resumed, best, last = (
+        np.concatenate([each.ravel() for each in policy["weights"].values()])
+        for policy in (
+            RunFolder(start).read_policy("last"),
+            *(each._link.policy for each in (agent, again)),
+            *map(RunFolder("plant").read_policy, ("best", "last")),
+        )
+    )
+    assert acted.tolist() == resumed.tolist() == best.tolist()
+    assert 0 < abs(best - first).sum() < 0.1 * abs(last - first).sum()
+
+
 def test_the_same_call_opens_it_again_after_all_has_moved():
     train("steps=10", env=Bandit, run_dir="old/start")
     for folder in "old", "new":

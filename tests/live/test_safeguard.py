@@ -55,3 +55,19 @@ def test_episodes_that_are_forgotten_are_judged_like_the_others():
 
 def test_an_equal_policy_on_a_plant_without_noise_stays_on_trial():
     assert play(lambda _: 0, 40, noise=0)[0] == []
+
+
+@pytest.mark.parametrize(("steps", "memory"), [(100_000, 1000), (2000, 100)])
+def test_the_learning_policy_follows_the_parameters_by_steps_however_often_it_is_asked(
+    steps, memory
+):
+    def policy(step, value):
+        return {"step": step, "weights": dict.fromkeys(["w", "buffer"], np.full(2, value, "f"))}
+
+    for visits in [memory], [1, memory // 2, memory, memory]:
+        safeguard = Safeguard(print)
+        safeguard.follow(policy(0, 1), ["w"], steps)
+        for step in visits:
+            found = safeguard.follow(policy(step, 3), ["w"], steps)["weights"]
+        np.testing.assert_allclose(found["w"], np.full(2, 3 - 2 / np.e, "f"), 1e-6, strict=True)
+        assert found["buffer"].tolist() == [3, 3]
