@@ -50,6 +50,7 @@ class Case(NamedTuple):
 
 
 _GLITCHY = ["Thermostat", "Admission", "Drone"], 20_000, "+env_kwargs.glitches=1"
+_GAMES = [f"MinAtar/{game}-v1" for game in ("Breakout", "SpaceInvaders", "Seaquest")]
 CASES = {
     "silu": Case("network.activation=relu", ["HomeBattery", "PeakBattery", "Dispatch"], 100_000),
     "queue": Case("agent.remove_luck=false", ["Dispatch"], 100_000),
@@ -76,6 +77,7 @@ CASES = {
         "memory=true +env_kwargs.length=60 +env_kwargs.arms=4",
     ),
     "minatar": Case("presets=false", ["MinAtar/Breakout-v1"], 100_000, "train.every=8 num_envs=8"),
+    "minatar-long": Case("presets=false train.every=8 num_envs=8", _GAMES, 1_000_000),
 }
 
 
