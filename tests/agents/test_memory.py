@@ -237,7 +237,7 @@ def test_what_does_not_combine_is_refused_by_name(job, message):
 )
 def test_the_keys_combine_with_the_rest(job):
     run = train(job)
-    assert run.summary["updates"] == 125
+    assert run.summary["updates"] == 50
     assert np.isfinite(per_dqn.evaluate(run.run_dir, episodes=1).policy.mean)
 
 
