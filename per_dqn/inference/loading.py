@@ -36,4 +36,6 @@ def load_policy(
         set_noise(greedy, False)
         kind = RecurrentPolicy if settings.memory else Policy
         kind = TablePolicy if isinstance(task.observations.space, Row) else kind
-        return kind(greedy, scaling, task, settings.preprocess.frame_stack > 1).eval()
+        policy = kind(greedy, scaling, task, settings.preprocess.frame_stack > 1).eval()
+        policy.step = stored["step"]
+        return policy

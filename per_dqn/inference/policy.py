@@ -27,6 +27,8 @@ _NEEDS_MASK = (
 class Policy(nn.Module):
     """Greedy actions for the environment's own observations, one or a batch at a time."""
 
+    step: int  # Of its run, at which it was taken.
+
     def __init__(self, greedy: Greedy, scaling: Scaling, task: Task, stacked: bool) -> None:
         super().__init__()
         self.task, self.stacked = task, stacked

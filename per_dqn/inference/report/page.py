@@ -27,7 +27,6 @@ from per_dqn.inference.report.names import (
 from per_dqn.inference.report.steps import Sample, Traces, watched
 from per_dqn.inference.report.table import line_of, line_of_returns
 from per_dqn.inference.results import Evaluation, Score, Tree, verdict
-from per_dqn.run.folder import RunFolder
 from per_dqn.run.outputs import Name, check_output, output_file
 from per_dqn.secrets import scrub
 from per_dqn.training.evaluation import Watch, cut_note
@@ -123,7 +122,7 @@ class Report:
             env=as_text(result.env),
             changed=list(map(as_text, changed)),
             run=as_text(self._run_dir.name),
-            step=RunFolder(self._run_dir).read_policy(result.which, lambda _: None)["step"],
+            step=self._policy.step,
             episodes=len(result.policy.played),
             labels=labels,
             rival=rival,
