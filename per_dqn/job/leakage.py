@@ -31,7 +31,9 @@ def check_unseen(plan: Plan, task: Task, init_from: str) -> None:
             stored = StoredReplay(source)
             seen = _fingerprints(stored.column("obs"), stored.column("action"))
             leaked |= np.isin(held_out, seen)
-    if (share := np.mean(leaked & ~np.isin(held_out, logged(plan.learned)))) > _MOST_LEAKED:
+    if leaked.any():  # Or a large log would be read through for nothing.
+        leaked &= ~np.isin(held_out, logged(plan.learned))
+    if (share := leaked.mean()) > _MOST_LEAKED:
         raise SettingsError(
             f"init_from={init_from} has learned from {share:.0%} of the steps that this run holds "
             "out, which would flatter the verdict; leave init_from out"

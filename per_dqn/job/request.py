@@ -102,8 +102,8 @@ def composed(
     stored = RunFolder(file.parent).read_config(file.name) if file else None
     with trusted(file and file.parent, location.trust, settings=stored):
         draft = Draft(lines, keywords, location, stored, job)
-        if draft.init_from and not stored:
-            draft.inherit(*agent_of(draft.init_from))
+        if not stored and (source := draft.init_from):
+            draft.inherit(*agent_of(source))
         if reading := draft.log:
             probe.plan = plan = Plan(open_log(reading.data or "", reading.columns))
             yield draft.finish(NO_ENV, None, [*plan.log.action_spaces], plan.suggestions)
@@ -139,7 +139,8 @@ def resumed(run_dir: str | Path, typed: dict[str, Any], keywords: dict[str, Any]
     changes = merged(nested(typed), _under_stored_names(keywords, before))
     if changes.get("action_mask") == AUTO:  # The run decided this as it began.
         del changes["action_mask"]
-    if before.init_from and Path(str(changes.get("init_from"))).name == Path(before.init_from).name:
+    source = changes.get("init_from")
+    if source and before.init_from and Path(str(source)).name == Path(before.init_from).name:
         del changes["init_from"]  # It is not read again, and may have moved along with the run.
     for key in "demos", "data":
         if isinstance(path := changes.get(key), str) and path != getattr(before, key):
